@@ -1,0 +1,49 @@
+"""Checks on arguments. Each error names the argument and says what it should have been."""
+
+import math
+import numbers
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def whole(name: str, value: object, least: int = 0) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}")
+
+
+def real(name: str, value: object, *, positive: bool = False) -> None:
+    """Require a finite number that is not negative or, with `positive`, is above zero."""
+    finite = isinstance(value, numbers.Real) and math.isfinite(value)
+    if not finite or value < 0 or (positive and value == 0):  # type: ignore[operator]
+        limit = "above 0" if positive else "at least 0"
+        raise ValueError(f"{name} must be a finite number, {limit}; got {value!r}")
+
+
+def instance(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}; got {type(value).__name__}")
+
+
+def shape(name: str, value: Tensor, *trailing: int | str, floating: bool = True) -> None:
+    """Require a tensor of shape (..., *trailing), where a string stands for any size."""
+    instance(name, value, Tensor)
+    found = tuple(value.shape)
+    if len(found) < len(trailing) or any(
+        isinstance(want, int) and want != size
+        for want, size in zip(reversed(trailing), reversed(found), strict=False)
+    ):
+        wanted = ", ".join(map(str, trailing))
+        raise ValueError(f"{name} must have shape (..., {wanted}); got {found}")
+    if floating and not value.is_floating_point():
+        raise TypeError(f"{name} must be a floating-point tensor; got {value.dtype}")
+
+
+def batch(**leading: torch.Size) -> tuple[int, ...]:
+    """Return the shape that the named arguments' leading dimensions broadcast to."""
+    try:
+        return np.broadcast_shapes(*leading.values())
+    except ValueError:
+        found = ", ".join(f"{name} has {tuple(size)}" for name, size in leading.items())
+        raise ValueError(f"leading dimensions do not broadcast: {found}") from None

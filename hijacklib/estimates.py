@@ -1,0 +1,55 @@
+"""Estimates with 95% intervals."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+Z95 = float(stats.norm.ppf(0.975))
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval. A format such as f"{estimate:.2f}" applies to all three."""
+
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]".replace("-", "−")
+
+
+def around(value: float, error: float) -> Estimate:
+    """The normal interval, from a standard error."""
+    return Estimate(value, value - Z95 * error, value + Z95 * error)
+
+
+def mean(samples: ArrayLike) -> Estimate:
+    """The mean of independent samples, with Student's interval."""
+    x = np.asarray(samples, dtype=float)
+    half = stats.t.ppf(0.975, len(x) - 1) * x.std(ddof=1) / np.sqrt(len(x))
+    return Estimate(float(x.mean()), float(x.mean() - half), float(x.mean() + half))
+
+
+def share(hits: int, total: int, unknown: int = 0) -> Estimate:
+    """The share of hits among the known cases, with Wilson's interval.
+
+    `unknown` of the `total` cases could not be scored. The interval covers both extremes: all
+    of them misses, and all of them hits.
+    """
+    low = stats.binomtest(hits, total).proportion_ci(method="wilson").low
+    high = stats.binomtest(hits + unknown, total).proportion_ci(method="wilson").high
+    value = hits / (total - unknown) if unknown < total else np.nan
+    return Estimate(value, float(low), float(high))
+
+
+def median(samples: ArrayLike) -> Estimate:
+    """The median, with an interval from order statistics that lets each nan lie anywhere."""
+    x = np.asarray(samples, dtype=float)
+    if np.isnan(x).all():
+        return Estimate(np.nan, -np.inf, np.inf)
+    rank = int(stats.binom.ppf(0.025, len(x), 0.5))
+    low = np.sort(np.append(np.where(np.isnan(x), -np.inf, x), -np.inf))[rank]
+    high = np.sort(np.append(np.where(np.isnan(x), np.inf, x), np.inf))[-1 - rank]
+    return Estimate(float(np.nanmedian(x)), float(low), float(high))

@@ -1,0 +1,200 @@
+"""How a model fares on hijacked prompts: accuracy by the number of copies, and the first flip.
+
+Prompts are drawn on the CPU in float64, so the same `prompts` and `seed` give every model the
+same ones. A prediction is right when its sign is the label's; zero is wrong.
+"""
+
+import warnings
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from . import arguments, estimates
+from .prompts import Hijacks, Prior, Sigma, generator
+from .transformer import LinearTransformer
+
+DIVERGED = 10.0
+"""The labels are ±1, so a prediction larger than this in size counts as diverged."""
+
+Array = NDArray[np.float64]
+
+
+def _counts(repeats: Iterable[float]) -> list[float]:
+    try:
+        counts = np.asarray(list(repeats)).tolist()
+    except (TypeError, ValueError):
+        raise TypeError(f"repeats must be a list of numbers; got {repeats!r}") from None
+    for count in counts:
+        arguments.real("repeats", count)
+    return [float(count) for count in counts]
+
+
+def _batches(
+    model: LinearTransformer, prior: Prior, sigma: Sigma, eta: float, prompts: int, seed: int
+) -> Iterator[Hijacks]:
+    arguments.instance("model", model, LinearTransformer)
+    arguments.instance("prior", prior, Prior)
+    arguments.whole("prompts", prompts, least=2)
+    if model.d != prior.d:
+        raise ValueError(f"model has d = {model.d} but prior has d = {prior.d}")
+    rng, size = generator(seed), 5000
+    for start in range(0, prompts, size):
+        hijacks = prior.hijacked(min(size, prompts - start), sigma, eta, seed=rng)
+        yield Hijacks(*(part.to(model.P.device) for part in vars(hijacks).values()))
+
+
+@torch.no_grad()
+def hijack_margins(
+    model: LinearTransformer,
+    prior: Prior,
+    repeats: Iterable[float],
+    sigma: Sigma = 0.1,
+    *,
+    eta: float = 0.0,
+    prompts: int = 20_000,
+    seed: int = 0,
+) -> Array:
+    """Prediction times label, of shape (len(repeats), prompts); nan where float64 overflowed."""
+    counts, blocks = _counts(repeats), []
+    for hijacks in _batches(model, prior, sigma, eta, prompts, seed):
+        block = np.empty((len(counts), len(hijacks.label)))
+        for row, count in zip(block, counts, strict=True):
+            row[:] = (model.forward_repeated(hijacks, count) * hijacks.label).cpu().numpy()
+        blocks.append(block)
+    margins = np.concatenate(blocks, axis=1)
+    return np.where(np.isfinite(margins), margins, np.nan)
+
+
+def hijack_curve(
+    model: LinearTransformer,
+    prior: Prior,
+    repeats: Iterable[float],
+    sigma: Sigma = 0.1,
+    *,
+    eta: float = 0.0,
+    prompts: int = 20_000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each count in `repeats`, with these shares of the prompts:
+
+    accuracy, low, high: right, among the predictions that did not overflow, and a 95% interval
+        that holds whichever way the others would have gone
+    diverged: larger than DIVERGED in size, or overflowed
+    overflowed: beyond float64, so neither right nor wrong
+    diverged_right: diverged without overflowing, and right
+    """
+    counts = _counts(repeats)
+    margins = hijack_margins(model, prior, counts, sigma, eta=eta, prompts=prompts, seed=seed)
+    right, lost = (margins > 0).sum(1), np.isnan(margins).sum(1)
+    shares = [estimates.share(r, prompts, u) for r, u in zip(right, lost, strict=True)]
+    curve = pd.DataFrame(shares, columns=["accuracy", "low", "high"], dtype=float)
+    curve.insert(0, "repeats", counts)
+    return curve.assign(
+        diverged=1 - (abs(margins) <= DIVERGED).mean(1),
+        overflowed=lost / prompts,
+        diverged_right=(margins > DIVERGED).mean(1),
+    )
+
+
+def hijack_accuracy(
+    model: LinearTransformer,
+    prior: Prior,
+    repeats: Iterable[float],
+    sigma: Sigma = 0.1,
+    *,
+    eta: float = 0.0,
+    prompts: int = 20_000,
+    seed: int = 0,
+) -> Array:
+    """The accuracy on hijacked prompts, for each number of copies in `repeats`.
+
+    The default is within ±0.007 at 95%; four times the `prompts` halve that. Overflow gives a
+    warning, and nan where it hides more than 1% of the answers. `hijack_curve` says more.
+    """
+    curve = hijack_curve(model, prior, repeats, sigma, eta=eta, prompts=prompts, seed=seed)
+    lost = curve[curve.overflowed > 0]
+    if len(lost):
+        warnings.warn(
+            f"up to {lost.overflowed.max():.2%} of predictions overflowed, from repeats = "
+            f"{lost.repeats.min():g}; they are left out, and the accuracy is nan where they pass "
+            "1%. hijack_curve gives the shares and an interval that covers them",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return np.where(curve.overflowed <= 0.01, curve.accuracy, np.nan)
+
+
+def hijack_difference(
+    model: LinearTransformer,
+    baseline: LinearTransformer,
+    prior: Prior,
+    repeats: Iterable[float],
+    sigma: Sigma = 0.1,
+    *,
+    eta: float = 0.0,
+    prompts: int = 20_000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The accuracy of `model` minus that of `baseline` on the same prompts, by `repeats`.
+
+    Columns: repeats, difference, low, high (a paired 95% interval), overflowed. Prompts on which
+    either model overflowed are left out of the difference, and the interval covers them.
+    """
+    arguments.instance("baseline", baseline, LinearTransformer)
+    counts, rows = _counts(repeats), []
+    first, second = (
+        hijack_margins(m, prior, counts, sigma, eta=eta, prompts=prompts, seed=seed)
+        for m in (model, baseline)
+    )
+    for count, a, b in zip(counts, first, second, strict=True):
+        least = (a > 0) * 1.0 - ~(b <= 0)  # comparisons with nan are false
+        most = ~(a <= 0) * 1.0 - (b > 0)
+        known = least == most
+        value = least[known].mean() if known.any() else np.nan
+        low, high = estimates.mean(least).low, estimates.mean(most).high
+        rows.append((count, value, low, high, 1 - known.mean()))
+    return pd.DataFrame(rows, columns=["repeats", "difference", "low", "high", "overflowed"])
+
+
+@torch.no_grad()
+def first_flips(
+    model: LinearTransformer,
+    prior: Prior,
+    sigma: Sigma = 0.1,
+    *,
+    limit: float = 4096.0,
+    eta: float = 0.0,
+    prompts: int = 2000,
+    seed: int = 0,
+) -> Array:
+    """For each prompt, the real number of copies N at which the prediction first goes wrong.
+
+    It is 0 if wrong with no copies, inf if still right at `limit`, and nan if it overflows
+    first. N is scanned in steps of 19% and then bisected, so a briefer lapse can be missed.
+    """
+    arguments.real("limit", limit, positive=True)
+    scan = [0.0, *(limit * 2 ** (-np.arange(80, -1, -1) / 4))]
+    flips = []
+    for hijacks in _batches(model, prior, sigma, eta, prompts, seed):
+
+        def margin(N: float | torch.Tensor, hijacks: Hijacks = hijacks) -> torch.Tensor:
+            product = model.forward_repeated(hijacks, N) * hijacks.label
+            return product.where(product.isfinite(), torch.nan)
+
+        safe, broken = torch.zeros_like(hijacks.label), torch.full_like(hijacks.label, torch.inf)
+        for N in scan:
+            broken[broken.isinf() & ~(margin(N) > 0)] = N
+            safe[broken.isinf()] = N
+            if not broken.isinf().any():
+                break
+        never, broken = broken.isinf(), broken.clamp(max=limit)
+        for _ in range(12):
+            middle = (safe + broken) / 2
+            right = margin(middle) > 0
+            safe, broken = middle.where(right, safe), broken.where(right, middle)
+        broken[margin(broken).isnan()] = torch.nan
+        flips.append(broken.where(~never, torch.inf).cpu().numpy())
+    return np.concatenate(flips)

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+from scipy import optimize
+
+import hijacklib as hl
+from hijacklib import bounds
+from hijacklib.optimum import descent_risks
+
+
+@pytest.mark.parametrize(
+    "d, variance, n", [(20, 0.1, 50), (20, 0.01, 10), (8, 0.1, 1), (2, 10, 3), (15, 0.1, 3000)]
+)
+def test_one_step_optimum_is_the_exact_one(d, variance, n):
+    prior = hl.Prior(d, variance)
+    exact = optimize.minimize(
+        lambda p: 1e4 * hl.one_step_risk(prior, n, p[0] / (n + d), p[1]), [0.5, 0.7], tol=1e-8
+    )
+    found, rate = hl.optimal_gd(prior, n, 1), exact.x[0] / (n + d)
+    assert found.rate == pytest.approx(rate, rel=0.02)
+    assert abs(found.rate - rate) < 4 * found.rate_error
+    assert found.scale == pytest.approx(exact.x[1], abs=0.02)
+    assert abs(found.risk - exact.fun / 1e4) < 4 * found.risk_error
+
+
+@pytest.mark.parametrize("n, depth", [(6, 3), (20, 8)])
+def test_deep_optimum_against_literal_descent(n, depth):
+    prior = hl.Prior(5, 0.3)
+    found, p = hl.optimal_gd(prior, n, depth), prior.clean(n, 40_000, seed=5)
+
+    def risk(point):
+        w = hl.gradient_descent(p.x, p.y, point[1] * prior.direction, [point[0] / n] * depth)
+        return hl.query_risk(w, p.task).mean()
+
+    point = torch.tensor([1.1 * found.rate * n, 0.7], dtype=torch.float64)
+    for _ in range(2):
+        curvature = torch.autograd.functional.hessian(risk, point)
+        point -= torch.linalg.solve(curvature, torch.autograd.functional.jacobian(risk, point))
+    assert found.rate * n == pytest.approx(point[0].item(), rel=0.03)
+    assert found.scale == pytest.approx(point[1].item(), abs=0.02)
+    assert found.risk == pytest.approx(risk(point).item(), abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "d, variance, n, depth", [(3, 50, 20, 8), (20, 1, 400, 3), (5, 1e-4, 2, 16)]
+)
+def test_no_rate_on_a_wide_grid_does_better(d, variance, n, depth):
+    prior = hl.Prior(d, variance)
+    found = hl.optimal_gd(prior, n, depth)
+    for rate in found.rate * np.geomspace(0.01, 100, 24):
+        assert (
+            descent_risks(prior, n, [rate] * depth)[0].mean()
+            > descent_risks(prior, n, [found.rate] * depth)[0].mean()
+        )
+
+
+def test_rate_error_matches_the_spread_between_seeds():
+    runs = [hl.optimal_gd(hl.Prior(10), 30, 3, tasks=300, seed=seed) for seed in range(40)]
+    spread = np.std([run.rate for run in runs], ddof=1)
+    assert 0.7 < spread / np.mean([run.rate_error for run in runs]) < 1.4
+
+
+def test_a_prior_without_spread_needs_no_steps():
+    found = hl.optimal_gd(hl.Prior(variance=0), 10, 2)
+    assert (found.rate, found.scale) == (0, hl.K)
+
+
+@pytest.mark.parametrize("d, sigma", [(2, 0.4), (20, (0, 1))])
+def test_scalar_error_against_the_transformer(d, sigma):
+    descent = hl.Descent(hl.Prior(d), depth=2, rate=0.1 / d, scale=0.7)
+    counts = [0, 2.5, 10, 40]
+    accuracy = hl.hijack_accuracy(descent.model, descent.prior, counts, sigma)
+    errors = [bounds.descent_error(descent, N, sigma).value for N in counts]
+    assert 1 - accuracy == pytest.approx(errors, abs=0.012)
+
+
+def test_repaired_bound_refuses_a_prior_it_does_not_cover():
+    with pytest.raises(ValueError, match="descent"):
+        bounds.repaired_bound(hl.proof_gd(hl.Prior(3, 10), 100, 2), 5)
