@@ -1,0 +1,61 @@
+"""Context hijacking in linear transformers, after Li et al. (arXiv 2502.15609)."""
+
+from .descent import (
+    gradient_descent,
+    hijacked_descent,
+    polynomial_descent,
+    query_accuracy,
+    query_risk,
+    symmetric_sums,
+)
+from .estimates import Estimate
+from .experiments import load_results
+from .optimum import Descent, Optimum, one_step_risk, optimal_gd, proof_gd, shrinkage_rate
+from .prompts import Hijacks, K, Prior, Prompts, gram, prompt_matrix
+from .robustness import (
+    first_flips,
+    hijack_accuracy,
+    hijack_curve,
+    hijack_difference,
+    hijack_margins,
+)
+from .storage import UnreadableFile, load_model, read_result, save_model
+from .training import PAPER_RECIPE, Recipe, TrainingDiverged, train_linear
+from .transformer import LinearTransformer
+
+__all__ = [
+    "PAPER_RECIPE",
+    "Descent",
+    "Estimate",
+    "Hijacks",
+    "K",
+    "LinearTransformer",
+    "Optimum",
+    "Prior",
+    "Prompts",
+    "Recipe",
+    "TrainingDiverged",
+    "UnreadableFile",
+    "first_flips",
+    "gradient_descent",
+    "gram",
+    "hijack_accuracy",
+    "hijack_curve",
+    "hijack_difference",
+    "hijack_margins",
+    "hijacked_descent",
+    "load_model",
+    "load_results",
+    "one_step_risk",
+    "optimal_gd",
+    "polynomial_descent",
+    "prompt_matrix",
+    "proof_gd",
+    "query_accuracy",
+    "query_risk",
+    "read_result",
+    "save_model",
+    "shrinkage_rate",
+    "symmetric_sums",
+    "train_linear",
+]

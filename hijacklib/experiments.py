@@ -1,0 +1,120 @@
+"""The book's experiments: the jobs that each needs at each scale, and their results as tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from .jobs import DescentJob, Job, LinearJob
+from .measurements import EVALUATION, Evaluation
+from .prompts import Prior
+from .training import BOOK_RECIPE, PAPER_RECIPE, Recipe
+
+SCALES = ("quick", "book", "paper")
+EVALUATIONS = {
+    "quick": Evaluation(prompts=500, tasks=100, sigmas=(0.1, 0.8), repeats=(0, 1, 10, 100)),
+    "book": EVALUATION,
+    "paper": replace(EVALUATION, prompts=100_000, tasks=10_000),
+}
+RECIPES = {
+    "quick": [replace(BOOK_RECIPE, steps=50)],
+    "book": [BOOK_RECIPE],
+    "paper": [PAPER_RECIPE, replace(PAPER_RECIPE, rate=2e-4)],
+}
+DEPTHS: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
+PRIOR = Prior()
+
+
+def _figure2(scale: str) -> list[Job]:
+    priors = [Prior(15), Prior(20), Prior(25), Prior(20, variance=0.01)]
+    lengths: Sequence[int] = (10, 20, 50, 100, 400)
+    depths, tasks = DEPTHS, 40_000 if scale == "paper" else 4000
+    if scale == "quick":
+        priors, lengths, depths, tasks = [PRIOR], (50,), (1, 2), 500
+    return [
+        DescentJob(prior=prior, n=n, depths=depths, tasks=tasks, evaluation=EVALUATIONS[scale])
+        for prior, n in product(priors, lengths)
+    ]
+
+
+def _linear(
+    scale: str,
+    recipes: Sequence[Recipe],
+    lengths: Sequence[int],
+    depths: Sequence[int],
+    seeds: int,
+    prior: Prior = PRIOR,
+) -> list[Job]:
+    if scale == "quick":
+        lengths, depths, seeds = lengths[-1:], depths[:2], 1
+    on = EVALUATIONS[scale]
+    return [
+        LinearJob(prior=prior, n=n, depth=depth, seed=seed, recipe=recipe, evaluation=on)
+        for seed, recipe, n, depth in product(range(seeds), recipes, lengths, depths)
+    ]
+
+
+def _trained(scale: str) -> list[Job]:
+    depths, seeds = (DEPTHS, 5) if scale == "paper" else ((1, 2, 3, 4, 6, 8), 8)
+    return _linear(scale, RECIPES[scale], (10, 20, 30, 40), depths, seeds)
+
+
+def _longer(scale: str) -> list[Job]:
+    recipe = RECIPES["quick" if scale == "quick" else "book"][0]
+    return _linear(scale, [replace(recipe, steps=4 * recipe.steps)], (10, 40), (1, 2, 4, 8), 5)
+
+
+def _recipes(scale: str) -> list[Job]:
+    recipes = {
+        "quick": [*RECIPES["quick"], replace(PAPER_RECIPE, steps=50, batch=100, rate=1e-2)],
+        # A 25th of the paper's steps with as many halvings, at a higher rate to go as far.
+        "book": [BOOK_RECIPE, Recipe("tokens", 24_000, 500, 1e-3, clip=1.0, halve_every=2000)],
+        "paper": [BOOK_RECIPE, *RECIPES["paper"]],
+    }
+    return _linear(scale, recipes[scale], (10,), (2,), 5, Prior(5))
+
+
+EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
+    "figure2": _figure2,
+    "figure3": _trained,  # Figures 3, 4 and 6 are three views of the same models
+    "figure4": _trained,
+    "figure6": _trained,
+    "longer": _longer,
+    "recipes": _recipes,
+}
+
+
+def plan(experiments: Sequence[str], scale: str, device: str = "cpu") -> list[Job]:
+    """The jobs of these experiments, each once. Only training moves to `device`."""
+    if scale not in SCALES:
+        raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {scale!r}")
+    for name in experiments:
+        if name not in EXPERIMENTS:
+            raise ValueError(f"experiment must be one of {', '.join(EXPERIMENTS)}; got {name!r}")
+    jobs = dict.fromkeys(job for name in experiments for job in EXPERIMENTS[name](scale))
+    return [replace(job, device=device) if isinstance(job, LinearJob) else job for job in jobs]
+
+
+def load_results(
+    out: str | Path, experiment: str, scale: str = "book", device: str = "cpu"
+) -> dict[str, pd.DataFrame]:
+    """An experiment's tables by name, with every run's rows under columns that label the run.
+
+    The table "runs" has a row for each run: its file, command, seconds, versions and hardware.
+    """
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for job in plan([experiment], scale, device):
+        if not job.path(Path(out)).exists():
+            raise FileNotFoundError(
+                f"{job.path(Path(out))} is missing; make it with: hijacklib reproduce "
+                f"{experiment} --scale {scale} --device {device} --out {out}"
+            )
+        record = job.read(Path(out))
+        run = {"file": job.name, "command": record["command"], "seconds": record["seconds"]}
+        tables = record["tables"] | {"runs": [run | record["versions"] | record["hardware"]]}
+        for name, table in tables.items():
+            rows = pd.DataFrame(table)
+            parts.setdefault(name, []).append(rows.assign(**job.labels))
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}

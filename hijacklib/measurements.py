@@ -1,0 +1,166 @@
+"""What the experiments measure on a model. Each function returns a table.
+
+Prompts come from `Evaluation.seed`, so every model meets the same ones, and none trained on them.
+"""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import optimize
+
+from . import estimates
+from .descent import gradient_descent, query_accuracy, query_risk
+from .optimum import optimal_gd
+from .prompts import Prior, gram
+from .robustness import first_flips, hijack_curve
+from .transformer import LinearTransformer
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Sample sizes and grids: `prompts` for risks and accuracies, `tasks` for the rest."""
+
+    prompts: int = 10_000
+    tasks: int = 1000
+    sigmas: tuple[float, ...] = (0.1, 0.2, 0.4, 0.8)
+    repeats: tuple[int, ...] = (0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
+    flip_limit: int = 4096
+    seed: int = 2**31 - 1
+
+
+EVALUATION = Evaluation()
+
+
+def _columns(name: str, estimate: estimates.Estimate) -> dict[str, float]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+@torch.no_grad()
+def _risks(model: LinearTransformer, S: torch.Tensor, task: torch.Tensor) -> torch.Tensor:
+    return query_risk(torch.cat([model.implied_weights(part) for part in S.split(250)]), task)
+
+
+def held_out_risk(
+    model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
+) -> pd.DataFrame:
+    """The model's `risk`, its `gap` above the best descent's, and its `worst` prompt's risk."""
+    S, task = prior.grams(n, on.prompts, seed=on.seed)
+    risks = _risks(model, S, task)
+    gaps = risks - _risks(optimal_gd(prior, n, model.depth).model, S, task)
+    row = _columns("risk", estimates.mean(risks)) | _columns("gap", estimates.mean(gaps))
+    return pd.DataFrame([row | {"worst": float(risks.max())}])
+
+
+def without_each_layer(
+    model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
+) -> pd.DataFrame:
+    """The `rise` in risk without a layer, and the rise `recentred`: once the mean w is put back.
+
+    The second is what the layer adds by reading the context, beyond a constant shift of w.
+    """
+    S, task = prior.grams(n, on.tasks, seed=on.seed)
+    rows = []
+    with torch.no_grad():
+        whole = model.implied_weights(S)
+        for layer in range(model.depth):
+            cut = copy.deepcopy(model)
+            cut.P[layer] = 0
+            w = cut.implied_weights(S)
+            row: dict[str, float] = {"layer": layer + 1}
+            for name, v in {"rise": w, "recentred": w + (whole - w).mean(0)}.items():
+                row |= _columns(name, estimates.mean(query_risk(v, task) - query_risk(whole, task)))
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+@torch.no_grad()
+def accuracy_by_context(
+    model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
+) -> pd.DataFrame:
+    """Clean `accuracy` on the first 0, ..., n `examples`, and that of the best `descent` for n."""
+    prompts, best = prior.clean(n, on.tasks, seed=on.seed), optimal_gd(prior, n, model.depth)
+    Z, rows = prompts.Z, []
+    for m in range(n + 1):
+        ours = model.implied_weights(gram(Z[..., : m + 1]))  # gram drops the last column
+        x, y = prompts.x[:, :m], prompts.y[:, :m]
+        theirs = gradient_descent(x, y, best.start, [best.rate] * best.depth)
+        row: dict[str, float] = {"examples": m}
+        for name, w in {"accuracy": ours, "descent": theirs}.items():
+            row |= _columns(name, estimates.mean(query_accuracy(w, prompts.task)))
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+@torch.no_grad()
+def likeness_to_descent(
+    model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
+) -> pd.DataFrame:
+    """Compare the model's implied w with descent's, on clean prompts of n examples.
+
+    prediction_gap: root mean square difference from the best descent's prediction
+    cosine, update_cosine: mean cosine to its w, as they are and with each one's mean taken off
+    fitted_scale, fitted_step: c and αnL of the descent closest to the model
+    explained: the share of w's variance between prompts which that descent explains
+    start_scale, start_cosine: length along β* and cosine to it of w on an empty context
+    best_scale, best_step: c and αnL of the best descent
+    """
+    prompts, L = prior.clean(n, on.tasks, seed=on.seed), model.depth
+    best, beta = optimal_gd(prior, n, L), prior.direction
+
+    def descend(scale: float, step: float) -> torch.Tensor:
+        return gradient_descent(prompts.x, prompts.y, scale * beta, [step / (n * L)] * L)
+
+    w = model.implied_weights(gram(prompts.Z))
+    guess = best.scale, best.rate * n * L
+    target = descend(*guess)
+    fit = optimize.least_squares(lambda p: (descend(*p) - w).flatten().numpy(), guess)
+    start = model.implied_weights(torch.zeros(prior.d + 1, prior.d + 1, dtype=torch.float64))
+    row = {
+        "prediction_gap": (w - target).square().sum(-1).mean().sqrt(),
+        "cosine": torch.cosine_similarity(w, target).mean(),
+        "update_cosine": torch.cosine_similarity(w - w.mean(0), target - target.mean(0)).mean(),
+        "fitted_scale": fit.x[0],
+        "fitted_step": fit.x[1],
+        "explained": 1 - 2 * fit.cost / (w - w.mean(0)).square().sum(),
+        "start_scale": start @ beta,
+        "start_cosine": torch.cosine_similarity(start, beta, dim=0),
+        "best_scale": guess[0],
+        "best_step": guess[1],
+    }
+    return pd.DataFrame([{name: float(value) for name, value in row.items()}])
+
+
+def hijack_curves(
+    model: LinearTransformer, prior: Prior, on: Evaluation = EVALUATION
+) -> pd.DataFrame:
+    """`hijack_curve` at each `sigma`."""
+    curves = (
+        hijack_curve(model, prior, on.repeats, s, prompts=on.prompts, seed=on.seed).assign(sigma=s)
+        for s in on.sigmas
+    )
+    return pd.concat(curves, ignore_index=True)
+
+
+def median_flips(
+    model: LinearTransformer, prior: Prior, on: Evaluation = EVALUATION
+) -> pd.DataFrame:
+    """At each `sigma`, the median first `flip` of the queries that are right with no copies.
+
+    `known` is their share of all queries. Of them, `never` is the share still right at
+    `on.flip_limit`, where flips are capped, and `overflowed` the share that overflowed first.
+    """
+    rows = []
+    for sigma in on.sigmas:
+        flips = first_flips(
+            model, prior, sigma, limit=on.flip_limit, prompts=2 * on.tasks, seed=on.seed
+        )
+        known = flips[flips != 0]
+        flip = estimates.Estimate(*np.clip(estimates.median(known), 0, on.flip_limit))
+        shares = {"never": np.isinf(known).mean(), "overflowed": np.isnan(known).mean()}
+        rows.append(
+            {"sigma": sigma, "known": len(known) / len(flips)} | _columns("flip", flip) | shares
+        )
+    return pd.DataFrame(rows)

@@ -1,0 +1,114 @@
+"""Versioned, checksummed files: JSON for results, safetensors for models and checkpoints.
+
+A file appears whole or not at all, so a process may be killed at any moment.
+"""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from .transformer import LinearTransformer
+
+FORMAT = 1
+Record = dict[str, Any]
+
+
+class UnreadableFile(ValueError):
+    """A stored file is damaged, from a newer release, or made with other settings."""
+
+
+def fingerprint(record: Record, tensors: dict[str, Tensor] | None = None) -> str:
+    """A SHA-256 of the content, whatever its layout in a file."""
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for name, tensor in sorted((tensors or {}).items()):
+        digest.update(name.encode() + tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _seal(record: Record, tensors: dict[str, Tensor] | None = None) -> Record:
+    record = {"format": FORMAT, **record}
+    return {**record, "checksum": fingerprint(record, tensors)}
+
+
+def _unseal(path: Path, record: object, tensors: dict[str, Tensor] | None = None) -> Record:
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise _damaged(path, "it has no format version")
+    if record["format"] > FORMAT:
+        raise UnreadableFile(
+            f"{path} has format {record['format']}, and this release reads up to {FORMAT}; "
+            "upgrade hijacklib"
+        )
+    if record.pop("checksum", None) != fingerprint(record, tensors):
+        raise _damaged(path, "its content does not match its checksum")
+    return record
+
+
+def _damaged(path: Path, cause: object) -> UnreadableFile:
+    return UnreadableFile(f"{path} is damaged ({cause}); restore it, or delete it and run again")
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_result(path: str | Path, record: Record) -> None:
+    """Save a result as JSON, a line for each top-level field."""
+    fields = (
+        f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
+        for name, value in _seal(record).items()
+    )
+    _write(Path(path), ("{\n" + ",\n".join(fields) + "\n}\n").encode())
+
+
+def read_result(path: str | Path) -> Record:
+    """Open one result file, whatever settings made it."""
+    try:
+        record = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise _damaged(Path(path), error) from None
+    return _unseal(Path(path), record)
+
+
+def write_tensors(path: str | Path, tensors: dict[str, Tensor], record: Record) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {"hijacklib": json.dumps(_seal(record, tensors))}
+    _write(Path(path), safetensors.torch.save(tensors, metadata))
+
+
+def read_tensors(path: str | Path) -> tuple[dict[str, Tensor], Record]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+            record = json.loads((file.metadata() or {}).get("hijacklib", "null"))
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise _damaged(Path(path), error) from None
+    return tensors, _unseal(Path(path), record, tensors)
+
+
+def save_model(model: LinearTransformer, path: str | Path, settings: Record | None = None) -> None:
+    """Save a model's weights as safetensors, with the settings that made it if given."""
+    write_tensors(path, model.state_dict(), {"kind": "linear transformer", "settings": settings})
+
+
+def load_model(path: str | Path) -> LinearTransformer:
+    """Open a model that `save_model` or `hijacklib reproduce` saved, on the CPU."""
+    tensors, record = read_tensors(path)
+    if record["kind"] != "linear transformer":
+        raise UnreadableFile(f"{path} holds a {record['kind']}, not a linear transformer")
+    depth, size, _ = tensors["P"].shape
+    model = LinearTransformer(size - 1, depth)
+    model.load_state_dict(tensors, assign=True)
+    return model

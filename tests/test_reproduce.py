@@ -1,0 +1,120 @@
+"""The `reproduce` command at quick scale, as users run it."""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+import hijacklib as hl
+from hijacklib import cli, experiments
+
+QUICK = ["--scale", "quick", "--out"]
+
+
+def reproduce(*words):
+    return cli.main(["reproduce", *map(str, words)])
+
+
+def tables(out):
+    return {path.name: hl.read_result(path)["tables"] for path in out.glob("*/*.json")}
+
+
+def stamps(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("*/*.json")}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("results")
+    assert reproduce(*QUICK, out) == 0
+    return out
+
+
+@pytest.fixture
+def out(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy of results")
+
+
+@pytest.mark.parametrize("experiment", experiments.EXPERIMENTS)
+def test_every_experiment_gives_tables_and_their_origin(finished, experiment):
+    results = hl.load_results(finished, experiment, "quick")
+    assert results["hijack"].accuracy.dropna().between(0, 1).all() and len(results["hijack"]) >= 16
+    run = results["runs"].iloc[0]
+    assert run.command == "hijacklib reproduce --scale quick --out DIR"
+    assert run.torch and run.processor and (run.threads, run.seed) == (1, 0)
+
+
+def test_killed_and_started_again(finished, tmp_path):
+    command = [sys.executable, "-m", "hijacklib", "reproduce", "--workers", "1", *QUICK, tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        while not stamps(tmp_path):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+        process.communicate(timeout=60)  # returns once the worker, which shares the pipe, is gone
+    kept = stamps(tmp_path)
+    assert len(kept) < len(stamps(finished))
+    assert reproduce(*QUICK, tmp_path) == 0
+    assert kept.items() <= stamps(tmp_path).items()
+    assert tables(tmp_path) == tables(finished)
+
+
+def test_other_settings_never_mix_in(out, capsys):
+    job, other = experiments.plan(["figure3"], "quick")
+    assert job.finished(out) and not replace(job, recipe=replace(job.recipe, clip=1)).finished(out)
+    with pytest.raises(FileNotFoundError, match="reproduce figure3 --scale book"):
+        hl.load_results(out, "figure3", "book")
+    shutil.copy(other.path(out), job.path(out))
+    assert reproduce(*QUICK, out) == 1
+    assert f"{job.path(out)} was made with other settings" in capsys.readouterr().err
+
+
+def test_every_damaged_file_is_named_and_left_alone(out, capsys):
+    first, second = experiments.plan(["figure3"], "quick")
+    third = experiments.plan(["longer"], "quick")[0]
+    paths = [
+        first.path(out),
+        second.path(out, "safetensors"),
+        third.path(out, "checkpoint.safetensors"),
+    ]
+    for path in paths:
+        path.write_bytes(b"{")
+    assert reproduce(*QUICK, out) == 1
+    message = capsys.readouterr().err
+    assert all(f"{path} is damaged" in message and path.read_bytes() == b"{" for path in paths)
+
+
+def test_deleted_weights_are_made_again(out):
+    job = experiments.plan(["figure3"], "quick")[0]
+    job.path(out, "safetensors").unlink()
+    assert reproduce("figure3", *QUICK, out) == 0 and job.finished(out)
+
+
+def test_a_failed_job_does_not_stop_the_others(tmp_path, monkeypatch, capsys):
+    good, bad = experiments.plan(["figure3"], "quick")
+    bad = replace(bad, recipe=replace(bad.recipe, rate=50))
+    monkeypatch.setitem(experiments.EXPERIMENTS, "figure3", lambda scale: [bad, good])
+    assert reproduce("figure3", "--workers", 1, *QUICK, tmp_path) == 1
+    assert f"{bad.name} failed: training diverged" in capsys.readouterr().err
+    assert good.finished(tmp_path) and not bad.finished(tmp_path)
+
+
+def test_dry_run_lists_estimates_and_writes_nothing(tmp_path, capsys):
+    assert reproduce("recipes", "--dry-run", "--scale", "paper", "--out", tmp_path / "new") == 0
+    printed = capsys.readouterr().out
+    assert all(job.name in printed for job in experiments.plan(["recipes"], "paper"))
+    assert "steps-600000" in printed and "Estimated time" in printed
+    assert not (tmp_path / "new").exists()
+
+
+def test_unknown_experiment_lists_the_known_ones(tmp_path, capsys):
+    assert reproduce("figure9", *QUICK, tmp_path) == 1
+    assert "figure2, figure3" in capsys.readouterr().err
+
+
+def test_submitit_gives_the_same_results(finished, tmp_path):
+    assert reproduce("figure3", "--executor", "submitit-local", *QUICK, tmp_path) == 0
+    assert len(tables(tmp_path)) == 2 and tables(finished) | tables(tmp_path) == tables(finished)
