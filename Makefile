@@ -1,0 +1,41 @@
+# With an empty VENV (make book VENV=), commands come from the active environment, such as conda's.
+PYTHON ?= python3
+VENV ?= .venv
+READY := $(if $(VENV),$(VENV)/.ready)
+RUN := $(if $(VENV),PATH="$(abspath $(VENV))/bin:$$PATH")
+FILES ?=
+
+.PHONY: book test test-pages lint lab sync bench setup
+
+book: $(READY)
+	$(RUN) jupyter-book build . --all --warningiserror --keep-going --quiet
+	@echo "Open file://$(CURDIR)/_build/html/index.html"
+
+test: $(READY)
+	$(RUN) python -m pytest --nbval
+
+test-pages: book
+	$(RUN) python -m pytest -m pages tests
+
+lint: $(READY)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+lab: $(READY)
+	$(RUN) jupyter lab chapters
+
+sync: $(READY)
+	$(RUN) python scripts/sync.py $(FILES)
+
+bench: $(READY)
+	$(RUN) python -m hijacklib.benchmark $(if $(OUT),--out $(OUT))
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt torch
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,22 @@
+title: Context Hijacking
+author: the hijacklib developers
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [_build, ".*", README.md, hijacklib, results, tests, "**.ipynb_checkpoints"]
+execute:
+  execute_notebooks: force  # the cache would miss a change to the library
+  timeout: 900  # the first run downloads GPT-2 inside a cell
+parse:
+  myst_enable_extensions: [amsmath, dollarmath, colon_fence]
+sphinx:
+  extra_extensions: [sphinx_proof, sphinx-mathjax-offline]
+  recursive_update: true
+  config:
+    myst_heading_anchors: 2
+    nb_execution_raise_on_error: true
+    nb_execution_show_tb: true
+    nb_ipywidgets_js: {}  # a page has no kernel, so it shows each slider's HTML twin
+    nb_mime_priority_overrides: [[html, text/html, 5]]
+    nb_render_markdown_format: myst
+    html_theme_options:
+      navbar_persistent: []  # otherwise there are two search bars and the phone menu is dead

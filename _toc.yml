@@ -1,0 +1,24 @@
+format: jb-book
+root: chapters/index
+parts:
+  - caption: The phenomenon
+    chapters:
+      - file: chapters/gpt2
+  - caption: The theory
+    chapters:
+      - file: chapters/data
+      - file: chapters/descent
+      - file: chapters/optimum
+      - file: chapters/robustness
+  - caption: Trained transformers
+    chapters:
+      - file: chapters/training
+      - file: chapters/learning
+      - file: chapters/likeness
+      - file: chapters/attacks
+  - caption: Results and reference
+    chapters:
+      - file: chapters/scorecard
+      - file: chapters/appendix
+      - file: chapters/reproduce
+      - file: chapters/benchmark

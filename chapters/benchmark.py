@@ -1,0 +1,71 @@
+# %% [markdown]
+# # Benchmark
+#
+# How much do the shortcuts save? `make bench` times each against the plain computation, in one run
+# on one machine. The ratios carry over to other machines better than the seconds do. This page
+# shows a recorded run; tests check that each fast path gives the same answer as the plain one.
+
+# %% tags=["remove-input"]
+import pandas as pd
+
+import hijacklib as hl
+from hijacklib.book import findings, show
+
+record = hl.read_result(findings.RESULTS / "benchmark.json")
+tables = {name: pd.DataFrame(table) for name, table in record["tables"].items()}
+training, machine = tables["training"], record["hardware"]
+steps = training["paper steps in that time"]
+show.answer(f"""A model trains in the time of {steps.min():.0f} to {steps.max():.0f} of the paper's 600,000 steps. The best
+    descent is found {tables["search"].ratio[1]:.0f} times faster than by grid search, and an attack of 100 copies is scored
+    {tables["attack"].ratio[1]:.0f} times faster than by the literal forward pass.""")
+show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]}, {machine["cores"]} logical cores) with torch
+    {record["versions"]["torch"]} and seed {record["settings"]["seed"]}. To make it again:* `{record["command"]}`""")
+
+# %% [markdown]
+# ## Training
+#
+# Both recipes train at $d = 20$ and $n = 40$, in float32 on the same threads. Ours is the median of
+# three whole runs. The paper's step is the median of nine. It draws 5,000 prompts and multiplies in
+# the faster order, $(P Z M Z^\top Q)\,Z$. Torch's one-off imports are left out of both. The last
+# column is the held-out risk minus the best descent's, on the same 10,000 prompts.
+
+# %% tags=["remove-input"]
+shown = training.round({"seconds": 1, "paper steps in that time": 1, "risk above best descent": 5})
+show.table(shown.round({"times less than the paper's run": -3}), ",g")
+
+# %% [markdown]
+# That comparison would be unfair if the paper's recipe were nearly done after a few steps. So we
+# also let it run for twenty times as long as ours, with four layers, at the higher of its two
+# rates.
+
+# %% tags=["remove-input"]
+show.table(tables["race"].round({"seconds": 1}), ".4g")
+
+# %% [markdown]
+# ## The search for the best descent
+#
+# At $d = 20$, $n = 50$ and four steps, both ways use 4,000 tasks. The plain way tries 40 rates, 6%
+# apart, with 5 starts each. It samples one query for each task and takes gradients with autograd,
+# so its answer is also much noisier. `optimal_gd` starts with an empty cache.
+
+# %% tags=["remove-input"]
+show.table(tables["search"], ".3g")
+
+# %% [markdown]
+# ## Scoring an attack
+#
+# Four layers, 2,000 prompts and $N = 100$, in float64; the median of three runs. Both ways see the
+# same prompts.
+
+# %% tags=["remove-input"]
+show.table(tables["attack"], ".3g")
+
+# %% [markdown]
+# ## Ten times the size
+#
+# Each case runs in a new process. Memory is that process's peak, Python and torch included, and the
+# last column is the peak at the larger size. `hijack_accuracy` scores 20,000 prompts here and the
+# literal pass 100.
+
+# %% tags=["remove-input"]
+show.table(tables["scaling"], ".2f")

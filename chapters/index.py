@@ -1,0 +1,97 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Context Hijacking
+#
+# Ask GPT-2 for Rafael Nadal's best sport and it says *tennis*. Tell it first, a couple of times,
+# that Nadal is not good at playing basketball, and it says [*basketball*](gpt2.ipynb). True
+# sentences have hijacked the answer.
+#
+# [Li, Zhang, Chen, Cao and Zou (2025)](https://arxiv.org/abs/2502.15609) explain this with a linear
+# transformer, whose layers run gradient descent on the context: every repeated sentence drags the
+# model further from what it knows. They conclude that depth protects, because a deeper model takes
+# finer steps. This book derives and runs that argument.
+
+# %% tags=["remove-input"]
+from hijacklib.book import hijacking, plots, show
+
+depth = hijacking.theorem_4_5_depth()
+assert depth.verdict == "holds only when αL is held fixed or N is above n/d"
+gain = depth.data.query("repeats == 40").set_index("rule").difference
+proof, best = gain["the proof's rate"], gain["the true optimum"]
+show.answer(f"""The mechanism is right, but depth protects only sometimes. Against 40 misleading examples, eight
+    layers are {100 * proof:.0f} points more accurate than one at the rate that the paper's proof picks, and
+    {-100 * best:.0f} points *less* accurate at the rate that is [truly best](robustness.ipynb) on clean data.
+    In [trained models](attacks.ipynb), depth guards confident answers and harms marginal ones. The
+    [scorecard](scorecard.ipynb) has a verdict on every claim.""")
+curves = hijacking.rule_curves(2000, hijacking.UNIFORM, range(0, 81, 5))
+show.figure(
+    plots.curves(curves, "repeats", "accuracy", "depth", "rule", ylim=(-0.03, 1.03)),
+    "Accuracy against the number of misleading copies, for depths 1, 2, 4 and 8. Deeper is better at the "
+    "proof's rate, on the left, and worse at the true optimum, on the right.",
+)
+
+# %% [markdown]
+# *Descent with $L$ steps, tuned for 2,000 clean examples in 20 dimensions, then attacked. On the
+# left, the rate is too long for one and two steps, which widens the gap.*
+#
+# ## How to read this book
+#
+# You need linear algebra and a little probability, but not the paper. Read in order: the
+# phenomenon, the theory, then trained models. Each chapter opens with a question and our answer,
+# states the paper's claim under the paper's number, and ends each argument with an `assert` that
+# would fail if the claim or our code were wrong. Every number is computed by a cell, or read from a
+# [recorded run](reproduce.md). Brackets and bands are 95% intervals. The sliders work in these
+# pages, with no Python running.
+#
+# ## How to run it
+#
+# With Python 3.11 or newer and `make`, in a copy of the repository:
+#
+# ```bash
+# make lab    # open the chapters in JupyterLab
+# make book   # run every chapter and build these pages
+# make test   # run the unit tests and every chapter
+# ```
+#
+# The first command that you run installs what it needs in `.venv`. A laptop is enough.
+#
+# ## Notation
+#
+# | Symbol | Meaning | In the code |
+# |---|---|---|
+# | $d$ | dimension of an example | `prior.d` |
+# | $w^*$ | a task: the unit vector that labels one prompt | `task` |
+# | $\beta^*$ | the direction of the mean task | `prior.direction` |
+# | $v$ | variance of the tasks around it | `prior.variance` |
+# | $\rho$ | the mean of $\langle w^*, \beta^*\rangle$ | `prior.alignment` |
+# | $x_i, y_i$ | an example and its label, $\pm 1$ | `x`, `y` |
+# | $x_q, y_q$ | the query and its hidden label | `query`, `label` |
+# | $n$ | clean examples in a training prompt | `n` |
+# | $N$ | copies of the misleading example | `repeats` |
+# | $x_\perp$ | the query's projection on the true boundary | |
+# | $\sigma, \eta$ | distance from that boundary of the query, and of the misleading example | `sigma`, `eta` |
+# | $Z$ | the prompt, a column for each example and one for the query | `Z` |
+# | $S$ | the sum of the outer products of the examples' columns | `hl.gram(Z)` |
+# | $\Sigma, b$ | $\sum_i x_i x_i^\top$ and $\sum_i y_i x_i$, two blocks of $S$ | |
+# | $L$ | layers, or steps of descent | `depth` |
+# | $W_E, P, Q$ | the transformer's embedding, value and attention matrices | `embedding`, `P`, `Q` |
+# | $\alpha, \Gamma$ | descent's rate, as a number or as a matrix | `rate`, `rates` |
+# | $c$ | length of descent's start $c\beta^*$ | `scale` |
+# | $q$ | share of its start that descent keeps on a clean prompt | |
+# | $\kappa$ | share of the misleading example's residual that survives descent | `kept` |
+# | $t, u$ | $\langle w^*, \beta^*\rangle$ and $\langle x_\perp, \beta^*\rangle$ | `t`, `u` |
+# | $K$ | $\sqrt{2/\pi}$ | `hl.K` |
+# | $R$ | risk: mean squared error on clean prompts | `risk` |

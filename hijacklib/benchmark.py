@@ -1,0 +1,173 @@
+"""`make bench`: each fast path against the plain computation, as ratios within one run."""
+
+import argparse
+import itertools
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from . import optimum, storage
+from .jobs import provenance, to_columns
+from .measurements import held_out_risk
+from .prompts import Prior
+from .robustness import hijack_accuracy
+from .training import PAPER_RECIPE, Recipe, Training, train_linear
+
+PRIOR, CONTEXT, DEPTH = Prior(), 40, 4
+Result = TypeVar("Result")
+
+
+def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[Result, float]:
+    """The result of `work` and its median time in seconds."""
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - began)
+    return result, statistics.median(seconds)
+
+
+def _warm_up() -> None:
+    """Torch imports much of itself at an optimiser's first use; keep that out of the timings."""
+    train_linear(PRIOR, CONTEXT, 1, recipe=Recipe(steps=3), progress=False)
+
+
+def training() -> pd.DataFrame:
+    rows = []
+    for depth in (1, 2, 4, 8):
+        model, ours = timed(partial(train_linear, PRIOR, CONTEXT, depth, progress=False), 3)
+        _, step = timed(Training(PRIOR, CONTEXT, depth, 0, PAPER_RECIPE).advance, 9)
+        rows.append(
+            {"depth": depth, "seconds": ours, "paper steps in that time": ours / step}
+            | {"times less than the paper's run": PAPER_RECIPE.steps * step / ours}
+            | {"risk above best descent": held_out_risk(model, PRIOR, CONTEXT).gap[0]}
+        )
+    return pd.DataFrame(rows)
+
+
+def race() -> pd.DataFrame:
+    """The risk that the paper's recipe, at its higher rate, reaches in 20 times our time."""
+    model, ours = timed(partial(train_linear, PRIOR, CONTEXT, DEPTH, progress=False))
+    paper = Training(PRIOR, CONTEXT, DEPTH, 0, replace(PAPER_RECIPE, rate=2e-4))
+    began = time.perf_counter()
+    while (theirs := time.perf_counter() - began) < 20 * ours:
+        paper.advance()
+    runs = [("book", model, Recipe().steps, ours), ("paper", paper.model(), paper.step, theirs)]
+    return pd.DataFrame(
+        {"recipe": name, "steps": steps, "seconds": seconds}
+        | held_out_risk(trained, PRIOR, CONTEXT).loc[0, ["risk", "risk_low", "risk_high"]].to_dict()
+        for name, trained, steps, seconds in runs
+    )
+
+
+def grid_search(n: int, depth: int, tasks: int = 4000) -> float:
+    """The best rate on a grid of 40 rates, 6% apart, by 5 starts, with autograd's gradients."""
+    p = PRIOR.clean(n, tasks, dtype=torch.float32)
+
+    def risk(point: tuple[float, float]) -> float:
+        rate, scale = point
+        w = (scale * PRIOR.direction.float()).repeat(tasks, 1).requires_grad_()
+        for _ in range(depth):
+            loss = ((p.x @ w[..., None]).squeeze(-1) - p.y).square().sum() / 2
+            w = w - rate * torch.autograd.grad(loss, w)[0]
+        return ((w * p.query).sum(-1) - p.label).square().mean().item()
+
+    grid = itertools.product(np.geomspace(0.1, 1, 40) / (n * depth), np.linspace(0.6, 0.9, 5))
+    return float(min(grid, key=risk)[0])
+
+
+def search() -> pd.DataFrame:
+    def fast() -> float:
+        optimum._spectra.cache_clear()
+        return optimum.optimal_gd(PRIOR, 50, DEPTH).rate
+
+    ways = {"optimal_gd": timed(fast, 3), "grid": timed(partial(grid_search, 50, DEPTH))}
+    return _against_first(ways, "rate found")
+
+
+def _against_first(ways: dict[str, tuple[float, float]], result: str) -> pd.DataFrame:
+    table = pd.DataFrame([(k, *v) for k, v in ways.items()], columns=["way", result, "seconds"])
+    return table.assign(ratio=table.seconds / table.seconds[0])
+
+
+def _fast_attack(repeats: int, prompts: int = 2000) -> float:
+    model = optimum.Descent(PRIOR, DEPTH, rate=1e-4, scale=0.76).model
+    return float(hijack_accuracy(model, PRIOR, [repeats], 0.8, prompts=prompts)[0])
+
+
+@torch.no_grad()
+def _literal_attack(repeats: int, prompts: int = 2000) -> float:
+    model = optimum.Descent(PRIOR, DEPTH, rate=1e-4, scale=0.76).model
+    written = PRIOR.hijacked(prompts, 0.8).repeat(repeats)
+    predictions = torch.cat([model(Z) for Z in written.Z.split(100)])
+    return float((predictions * written.label > 0).double().mean())
+
+
+def attack() -> pd.DataFrame:
+    ways = {"hijack_accuracy": _fast_attack, "literal": _literal_attack}
+    return _against_first({k: timed(partial(f, 100), 3) for k, f in ways.items()}, "accuracy")
+
+
+def _train(n: int) -> None:
+    train_linear(PRIOR, n, 8, progress=False)
+
+
+def _footprint(work: Callable[[], object], repeats: int) -> tuple[float, float]:
+    _warm_up()
+    _, seconds = timed(work, repeats)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def scaling() -> pd.DataFrame:
+    """Time and peak memory at ten times the size, each case in a process of its own."""
+    cases: list[tuple[str, Callable[[int], object], int, int]] = [
+        ("train_linear, depth 8, by n", _train, CONTEXT, 1),
+        ("hijack_accuracy, by N", partial(_fast_attack, prompts=20_000), 100, 9),
+        ("literal pass, by N", partial(_literal_attack, prompts=100), 100, 1),
+    ]
+    rows = []
+    for name, work, size, repeats in cases:
+        costs = []
+        for factor in (1, 10):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+                costs.append(
+                    pool.submit(_footprint, partial(work, factor * size), repeats).result()
+                )
+        (seconds, memory), (later, more) = costs
+        rows.append(
+            {"work": name, "from": size, "to": 10 * size, "time ratio": later / seconds}
+            | {"memory ratio": more / memory, "peak MB": round(more)}
+        )
+    return pd.DataFrame(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--out", type=Path, help="also record the tables in this JSON file")
+    out, tables = parser.parse_args().out, {}
+    _warm_up()
+    for part in (training, race, search, attack, scaling):
+        table = part()
+        print(f"\n{part.__name__}\n{table.to_string(index=False, float_format='{:.5g}'.format)}")
+        tables[part.__name__] = to_columns(table)
+    if out:
+        settings = {"prior": vars(PRIOR), "n": CONTEXT, "depth": DEPTH, "seed": 0}
+        record = {"kind": "benchmark", "settings": settings} | provenance("make bench OUT=FILE")
+        storage.write_result(out, record | {"tables": tables})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What only the chapters need: their checks, figures and sliders. Not a stable interface."""

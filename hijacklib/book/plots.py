@@ -1,0 +1,226 @@
+"""The book's figures. They draw tables and tensors, and measure nothing."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator, StrMethodFormatter
+from torch import Tensor
+
+from .. import estimates
+from ..prompts import Prompts
+
+BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
+MARKERS = "osv^PDX*"
+SYMBOLS = {"depth": "L", "sigma": "σ", "variance": "v", "d": "d", "n": "n"}
+LABELS = {
+    "accuracy": "accuracy",
+    "added": "error added by the copies",
+    "d": "dimension d",
+    "depth": "depth L",
+    "layer": "layer removed",
+    "examples": "clean examples in the prompt",
+    "excess": "excess risk",
+    "flip": "median copies to flip",
+    "n": "training context n",
+    "rate": "best rate α",
+    "repeats": "misleading copies N",
+    "sigma": "distance from the boundary σ",
+    "step": "total step αnL",
+}
+
+
+def _name(column: str, value: object) -> str:
+    return f"{SYMBOLS[column]} = {value}" if column in SYMBOLS else str(value)
+
+
+def _style(column: str | None, value: Any, index: int) -> dict[str, Any]:
+    """A depth has one colour and one marker throughout the book."""
+    if column == "depth":
+        colour = matplotlib.colormaps["viridis"](0.85 * np.log2(value) / 3)
+        return {"color": colour, "marker": MARKERS[(value - 1) % len(MARKERS)], "markersize": 4}
+    colours = (BLUE, ORANGE, GREEN, PINK, "0.3")
+    return {"color": colours[index % 5], "marker": MARKERS[index % 8], "markersize": 4}
+
+
+def _groups(table: pd.DataFrame, column: str | None) -> list[tuple[Any, pd.DataFrame]]:
+    return list(table.groupby(column, sort=False)) if column else [(None, table)]
+
+
+def _canvas(count: int) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    drawing = Figure((7.4, 3.5 if rows == 1 else 2.5 * rows + 0.4), layout="constrained")
+    axes = drawing.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(alpha=0.2)
+    return drawing, list(axes)
+
+
+def _finish(drawing: Figure, x: str, y: str, keys: Sequence[Line2D]) -> Figure:
+    for ax in drawing.axes:
+        place = ax.get_subplotspec()
+        assert place is not None
+        ax.set_xlabel(LABELS.get(x, x) if place.is_last_row() else "")
+        ax.set_ylabel(LABELS.get(y, y) if place.is_first_col() else "")
+    if keys:
+        columns = len(keys) if len(keys) <= 6 else 4
+        drawing.legend(handles=keys, loc="outside upper center", ncols=columns, frameon=False)
+    return drawing
+
+
+def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
+    """Make the axes named in `log` logarithmic; an x axis that holds 0 is linear up to 1."""
+    if "x" in log:
+        if xs.min() == 0:
+            ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+            ax.set_xlim(-0.15, 1.2 * xs.max())
+        else:
+            ax.set_xscale("log")
+        if xs.nunique() <= 8:
+            ax.set_xticks(xs.unique())
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        ax.xaxis.set_minor_locator(NullLocator())
+    if "y" in log:
+        ax.set_yscale("log")
+
+
+def _summary(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
+    """x, y, low, high: from the table's own interval, or across seeds where there are several."""
+    if rows[x].duplicated().any():
+        return pd.DataFrame([(at, *estimates.mean(ys)) for at, ys in rows.groupby(x)[y]])
+    ends = [[f"{y}_low", f"{y}_high"], ["low", "high"], [y, y]]
+    return rows[[x, y, *next(pair for pair in ends if pair[0] in rows)]]
+
+
+def curves(
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    by: str | None = None,
+    panels: str | None = None,
+    *,
+    log: str = "",
+    beside: dict[str, str] | None = None,
+    seeds: bool = False,
+    shade: tuple[float, float, str] | None = None,
+    ylim: tuple[float, float] | None = None,
+) -> Figure:
+    """Lines of y against x with 95% bands: one for each value of `by`, in a panel per `panels`.
+
+    `beside` maps more columns to their legend text, drawn as broken lines. `seeds` adds a thin
+    line for each seed. `shade` marks and names a range of x.
+    """
+    groups = _groups(table, panels)
+    drawing, axes = _canvas(len(groups))
+    lines = enumerate(_groups(table, by))
+    styles = {value: _style(by, value, index) for index, (value, _) in lines}
+    dashes = list(zip((beside or {}).items(), itertools.cycle(["--", ":", "-."])))
+    for ax, (panel, part) in zip(axes, groups, strict=False):
+        for value, rows in _groups(part, by):
+            style = _style("depth", panel, 0) if panels == "depth" and not by else styles[value]
+            at, mean, low, high = _summary(rows, x, y).to_numpy(float).T
+            ax.plot(at, mean, **style)
+            ax.fill_between(at, low, high, color=style["color"], alpha=0.2, linewidth=0)
+            for _, run in _groups(rows, "seed") if seeds else []:
+                ax.plot(run[x], run[y], color=style["color"], alpha=0.5, linewidth=0.5)
+            for (column, _), dash in dashes:
+                shared = not by or part.groupby(x)[column].nunique().max() == 1
+                colour = "black" if shared else style["color"]
+                ax.plot(rows.groupby(x)[column].mean(), color=colour, linestyle=dash, linewidth=1.2)
+        if panels:
+            ax.set_title(_name(panels, panel), fontsize=10)
+        if shade:
+            ax.axvspan(shade[0], shade[1], color="0.9", zorder=0)
+        _scale(ax, log, table[x])
+        if ylim:
+            ax.set_ylim(*ylim)
+    keys = [Line2D([], [], label=_name(by, v), **style) for v, style in styles.items() if by]
+    keys += [Line2D([], [], color="black", ls=dash, label=text) for (_, text), dash in dashes]
+    if shade:
+        keys.append(Line2D([], [], color="0.9", linewidth=8, label=shade[2]))
+    return _finish(drawing, x, y, keys)
+
+
+def hijacked_runs(table: pd.DataFrame, panels: str = "depth") -> Figure:
+    """Each seed's hijack curve, dotted red once most predictions have diverged, and the median.
+
+    A curve stops where overflow hides more than 5% of the answers.
+    """
+    table = table.assign(accuracy=table.accuracy.mask(table.overflowed > 0.05))
+    groups = _groups(table, panels)
+    drawing, axes = _canvas(len(groups))
+    exploded: dict[str, Any] = {"color": ORANGE, "linestyle": ":", "linewidth": 1.1}
+    for ax, (panel, part) in zip(axes, groups, strict=False):
+        for _, run in part.groupby("seed"):
+            gone = run.diverged > 0.5
+            ax.plot(run.repeats, run.accuracy.mask(gone), color="0.55", linewidth=0.7)
+            ax.plot(
+                run.repeats, run.accuracy.where(gone | gone.shift(-1, fill_value=False)), **exploded
+            )
+        style = _style("depth", int(part.depth.iloc[0]), 0)
+        ax.plot(part.groupby("repeats").accuracy.median(skipna=False), **style)
+        ax.axhline(0.5, color="black", linewidth=0.5)
+        ax.set_title(_name(panels, panel), fontsize=10)
+        ax.set_ylim(-0.03, 1.03)
+        _scale(ax, "x", table.repeats)
+    keys = [
+        Line2D([], [], color="0.2", marker="o", markersize=4, label="median of the seeds"),
+        Line2D([], [], color="0.55", linewidth=0.7, label="one seed"),
+        Line2D([], [], label="one seed, most predictions diverged", **exploded),
+    ]
+    return _finish(drawing, "repeats", "accuracy", keys)
+
+
+def strip(
+    table: pd.DataFrame, x: str, y: str, by: str | None = None, floor: float | None = None
+) -> Figure:
+    """A point for each row, side by side at each whole x; y is logarithmic above `floor`."""
+    drawing, (ax,) = _canvas(1)
+    groups, keys = _groups(table, by), []
+    for index, (value, rows) in enumerate(groups):
+        for at, points in rows.groupby(x):
+            style = _style(by, value, index) if by else _style(x, at, index)
+            place = (index + np.linspace(0.2, 0.8, len(points))) / len(groups)
+            ax.plot(at - 0.4 + 0.8 * place, points[y], linestyle="", alpha=0.8, **style)
+        keys += [Line2D([], [], linestyle="", label=_name(by, value), **style)] if by else []
+    ax.set_xticks(table[x].unique())
+    if floor:
+        ax.set_yscale("symlog", linthresh=floor)
+    return _finish(drawing, x, y, keys)
+
+
+def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figure:
+    """The first prompt of a batch with d = 2: examples, query, true boundary and guessed ones."""
+    drawing = Figure((7.4, 4.2), layout="constrained")
+    ax = drawing.subplots()
+    x, y, task = prompts.x[0], prompts.y[0], prompts.task[0]
+    along = np.array([-task[1], task[0]]) * 9
+    for sign, colour, marker in [(1, BLUE, "P"), (-1, ORANGE, "o")]:
+        corners = [along, -along, 9 * sign * task.numpy() - along, 9 * sign * task.numpy() + along]
+        ax.fill(*np.transpose(corners), color=colour, alpha=0.08, linewidth=0)
+        if (y == sign).any():
+            name = f"example labelled {sign:+d}".replace("-", "−")
+            ax.scatter(
+                x[y == sign, 0], x[y == sign, 1], color=colour, marker=marker, label=name, zorder=3
+            )
+    name = f"query (true label {int(prompts.label[0]):+d})".replace("-", "−")
+    first, second = prompts.query[0]
+    ax.scatter(first, second, color="gold", ec="black", marker="*", s=220, label=name, zorder=4)
+    ax.axline((0, 0), (along[0], along[1]), color="black", linewidth=1, label="true boundary")
+    ax.annotate("", (float(task[0]), float(task[1])), (0, 0), arrowprops={"arrowstyle": "->"})
+    ax.text(1.1 * float(task[0]), 1.1 * float(task[1]), "w*")
+    for (name, w), (colour, dash) in zip(
+        guesses.items(), [("0.4", ":"), (GREEN, "--")], strict=False
+    ):
+        ax.axline((0, 0), (-float(w[1]), float(w[0])), color=colour, linestyle=dash, label=name)
+    ax.set(xlim=(-3, 3), ylim=(-3, 3), aspect="equal", xlabel="$x_1$", ylabel="$x_2$", title=title)
+    ax.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
+    return drawing

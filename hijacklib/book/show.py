@@ -1,0 +1,124 @@
+"""Put text, tables, source, figures and sliders in a page, in JupyterLab and in the built book."""
+
+import base64
+import html
+import inspect
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import ipywidgets
+import matplotlib
+import pandas as pd
+from IPython.display import Markdown, display
+from matplotlib.figure import Figure
+
+from ..estimates import Estimate
+from .findings import Finding
+
+Value = TypeVar("Value")
+
+
+def text(markdown: str) -> None:
+    display(Markdown(inspect.cleandoc(markdown)))
+
+
+def answer(markdown: str) -> None:
+    """A chapter's result, in a box."""
+    text("> **What we found.** " + " ".join(markdown.split()))
+
+
+def escape(plain: object) -> str:
+    """Keep text such as β* or a|b from being read as Markdown."""
+    return str(plain).translate({ord(mark): "\\" + mark for mark in "*|_<$"})
+
+
+def finding(result: Finding) -> None:
+    text(f"> **{result.claim} — {result.verdict}.** {escape(result.measured)}")
+
+
+def table(rows: pd.DataFrame, spec: str = ".3g", *, markdown: bool = False) -> None:
+    """Show a table as Markdown, which nbval compares. `spec` formats floats and estimates.
+
+    Columns that end in low and high are folded into the one before them, as its interval.
+    """
+    for low in [name for name in rows if name.split("_")[-1] == "low"]:
+        at = rows.columns.get_loc(low)
+        value, _, high = rows.columns[at - 1 : at + 2]
+        folded = list(map(Estimate, rows[value], rows[low], rows[high]))
+        rows = rows.assign(**{value: folded}).drop(columns=[low, high])
+
+    def cell(x: object) -> str:
+        written = format(x, spec) if isinstance(x, float | tuple) else str(x)
+        return written if markdown else escape(written)
+
+    body = [map(cell, row) for row in rows.itertuples(index=False)]
+    lines = [map(escape, rows.columns), ["---"] * rows.shape[1], *body]
+    text("\n".join("| " + " | ".join(line) + " |" for line in lines))
+
+
+def source(*functions: Callable[..., Any]) -> None:
+    """The library's own code for these functions."""
+    code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(f)) for f in functions)
+    display(Markdown(f"```python\n{code}\n```"))
+
+
+def provenance(runs: pd.DataFrame) -> None:
+    """Say how the recorded runs behind a figure were made."""
+
+    def each(column: str) -> str:
+        return ", ".join(map(str, runs[column].unique()))
+
+    text(
+        f"*Recorded: {len(runs)} runs (seeds: {each('seed')}) that took "
+        f"{runs.seconds.sum() / 60:.0f} minutes in all, each on one thread of a CPU "
+        f"({each('processor')}) with torch {each('torch')}. To make them again:* "
+        f"`{each('command')}`"
+    )
+
+
+def _svg(drawing: Figure) -> bytes:
+    file = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "hijacklib"}):  # the same bytes every time
+        drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return file.getvalue()
+
+
+def _image(svg: bytes, alt: str) -> str:
+    address = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    return f'<img alt="{html.escape(alt)}" style="width:100%" src="{address}">'
+
+
+def figure(drawing: Figure, alt: str) -> None:
+    display({"text/html": _image(_svg(drawing), alt), "text/plain": alt}, raw=True)
+
+
+_MOVE = (
+    "this.closest('.slider').querySelectorAll('.frame, output span').forEach((part) => "
+    "{ part.style.display = part.dataset.index == this.value ? '' : 'none'; })"
+)
+
+
+def slider(
+    draw: Callable[[Value], Figure], name: str, values: Sequence[Value], alt: str, start: int = 0
+) -> None:
+    """A figure for each value: a widget where a kernel runs, and plain HTML where none does."""
+    frames = [_image(_svg(draw(value)), f"{alt} Here {name} = {value}.") for value in values]
+    options = [(str(value), index) for index, value in enumerate(values)]
+    control = ipywidgets.SelectionSlider(options=options, value=start, description=name)
+    picture = ipywidgets.HTML(frames[start], layout={"max_width": "800px"})
+    control.observe(lambda change: setattr(picture, "value", frames[change.new]), "value")
+
+    def only(index: int) -> str:
+        return f'data-index="{index}"' + ("" if index == start else ' style="display:none"')
+
+    labels = "".join(f"<span {only(i)}>{html.escape(label)}</span>" for label, i in options)
+    static = (
+        f'<div class="slider"><label>{html.escape(name)} <input type="range" min="0" '
+        f'max="{len(values) - 1}" value="{start}" autocomplete="off" oninput="{_MOVE}"></label> '
+        f"<output>{labels}</output>"
+        + "".join(f'<div class="frame" {only(i)}>{frame}</div>' for i, frame in enumerate(frames))
+        + "</div>"
+    )
+    live = ipywidgets.VBox([control, picture])._repr_mimebundle_()
+    display(live | {"text/html": static, "text/plain": alt}, raw=True)

@@ -1,0 +1,78 @@
+"""Open the built book in Chromium, from file://, as a reader with no network would."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+pytestmark = pytest.mark.pages
+
+ROOT = Path(__file__).parents[1]
+HTML = ROOT / "_build" / "html"
+NAMES = sorted({p.stem for p in (ROOT / "chapters").glob("*") if p.suffix in (".ipynb", ".md")})
+WITH_SLIDERS = ["data", "descent", "optimum", "robustness", "training", "learning", "attacks"]
+PROSE = """() => {
+    const article = document.querySelector('article').cloneNode(true);
+    article.querySelectorAll('pre, code, script, mjx-container').forEach(part => part.remove());
+    return article.textContent;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    path = next(filter(None, map(shutil.which, names)), None)
+    assert path, "install Chromium, or set CHROMIUM to its executable"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page; afterwards fail if it asked for anything remote or missing, or threw."""
+    page, problems = browser.new_page(offline=True), []
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
+    page.on("requestfailed", lambda request: problems.append(request.url))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+
+    def go(name):
+        page.goto((HTML / f"{name}.html").as_uri(), wait_until="networkidle")
+        page.evaluate("window.MathJax?.startup?.promise")
+        return page
+
+    yield go
+    page.close()
+    assert problems == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_page_renders(visit, name):
+    page = visit(f"chapters/{name}")
+    assert page.locator("article h1").count() >= 1
+    assert page.locator(".math:not(:has(mjx-container)), mjx-merror").all_inner_texts() == []
+    assert re.findall(r"\$|\\[a-zA-Z(\[]+|:::|\bnan\b", page.evaluate(PROSE)) == []
+    assert page.locator(".output.stderr, .output.traceback").all_inner_texts() == []
+    assert page.evaluate(
+        "[...document.querySelectorAll('article img')].every(i => i.alt && i.naturalWidth)"
+    )
+
+
+@pytest.mark.parametrize("name", ["search", "genindex"])
+def test_generated_page_stays_offline(visit, name):
+    assert visit(name).title()
+
+
+@pytest.mark.parametrize("name", WITH_SLIDERS)
+def test_sliders_move_without_a_kernel(visit, name):
+    sliders = visit(f"chapters/{name}").locator(".slider").all()
+    assert sliders
+    for slider in sliders:
+        seen = []
+        for key in ("Home", "End"):
+            slider.locator("input").press(key)
+            picture = slider.locator("img:visible").get_attribute("src")  # fails unless just one
+            seen.append((picture, slider.locator("output").inner_text()))
+        assert all(first != last for first, last in zip(*seen, strict=True))
