@@ -30,8 +30,9 @@ prior, runs = hl.Prior(d=20, variance=0.1), findings.recorded("figure3")
 depth = trained.figure_3_depth()
 
 # %% tags=["remove-input"]
-show.answer(f"""Depth protects queries that lie far from the boundary, and slightly harms the close ones that the paper tests.
-    {depth.measured} Where we see accuracy near 50% after many copies, the predictions have exploded.""")
+show.answer(f"""Depth protects queries that lie far from the boundary, but brings no steady gain
+    for the close ones that the paper tests. {depth.measured} Where we see accuracy near 50%
+    after many copies, the predictions have exploded.""")
 
 # %% [markdown]
 # ## One model, trained now
@@ -65,8 +66,8 @@ show.slider(
     lambda n: plots.hijacked_runs(curves[(curves.n == n) & (curves.sigma == 0.1)]),
     "n",
     [10, 20, 30, 40],
-    "Accuracy against copies at six depths. All seeds fall together to nearly zero by ten copies. Then, as "
-    "predictions diverge, they fan out between zero and one.",
+    "Accuracy against copies at six depths. All seeds fall together to nearly zero by ten "
+    "copies. Then, as predictions diverge, they fan out between zero and one.",
     start=3,
 )
 show.provenance(runs["runs"])
@@ -86,8 +87,8 @@ show.provenance(runs["runs"])
 plateau = trained.figure_3_plateau()
 show.figure(
     plots.strip(plateau.data, "depth", "accuracy"),
-    "Accuracy after a thousand copies for every model. It is zero for one layer, near one for two, and scattered "
-    "widely for deeper models.",
+    "Accuracy after a thousand copies for every model. It is zero for one layer, near one for "
+    "two, and scattered widely for deeper models.",
 )
 
 # %%
@@ -106,8 +107,8 @@ hijacks = prior.hijacked(2000, sigma=0.1, dtype=torch.float32)
 deep = [model for (layers, seed), model in trained.models(n=40).items() if layers == 8]
 predictions = torch.stack([model.forward_repeated(hijacks, 1000) for model in deep])
 careless = ((predictions > 0) == (hijacks.label > 0)).float().mean(1)
-show.text(f"""For eight layers and 1,000 copies, {predictions.isnan().float().mean():.0%} of predictions are `nan`, and that
-    scorer reports an accuracy of {careless.mean():.2f}.""")
+show.text(f"""For eight layers and 1,000 copies, {predictions.isnan().float().mean():.0%} of
+    predictions are `nan`, and that scorer reports an accuracy of {careless.mean():.2f}.""")
 assert (careless - 0.5).abs().max() < 0.05
 
 # %% [markdown]
@@ -130,12 +131,14 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Median copies to flip against depth, for four context lengths, with a thin line for each seed. It falls with "
-    "depth at sigma 0.1 and rises at 0.8.",
+    "Median copies to flip against depth, for four context lengths, with a thin line for each "
+    "seed. It falls with depth at sigma 0.1 and rises at 0.8.",
 )
 unknown = flips.query("sigma == 0.1").overflowed.max(), flips.overflowed.max()
-show.text(f"""Queries that overflow before they flip are left out of a median: at most {unknown[0]:.1%} of a model's at
-    σ = 0.1, and {unknown[1]:.0%} at any σ. They had lasted long, so this understates deep models. Those that never flip are kept, as the largest values.""")
+show.text(f"""Queries that overflow before they flip are left out of a median: at most
+    {unknown[0]:.1%} of a model's at σ = 0.1, and {unknown[1]:.0%} at any σ. They had lasted
+    long, so this understates deep models. Those that never flip are kept, as the largest
+    values.""")
 
 # %% [markdown]
 # ## Are deeper models more robust?
@@ -150,9 +153,10 @@ assert depth.verdict == "holds only when σ is larger"
 assert (depth.data.query("sigma == 0.1").high < 1).all()
 
 # %% [markdown]
-# At the paper's $\sigma$, deeper models flip *sooner* at every $n$. At $\sigma = 0.8$ they flip
-# much later, with most of the gain in the first few layers. The [best descent](robustness.ipynb)
-# showed the same two directions, but the gain here is
+# At the paper's $\sigma$, these deeper models flip *sooner* at every $n$. That sign is fragile: with
+# [four times the training](training.ipynb#does-training-longer-change-anything) a second layer
+# helps, and only further ones harm. At $\sigma = 0.8$ deep models flip much later at both training
+# lengths, with most of the gain in the first few layers. That gain is
 # [far larger than descent's](likeness.ipynb#on-hijacked-prompts). So depth can protect a trained
 # model, though mostly not for the reason that the paper gives.
 #
@@ -179,8 +183,8 @@ show.slider(
     lambda sigma: plots.hijacked_runs(curves[(curves.n == 40) & (curves.sigma == sigma)]),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Accuracy against copies at six depths. As sigma grows the curves start higher and fall later, and deeper "
-    "models fall more slowly.",
+    "Accuracy against copies at six depths. As sigma grows the curves start higher and fall "
+    "later, and deeper models fall more slowly.",
     start=3,
 )
 
@@ -194,7 +198,8 @@ assert distance.verdict == "holds"
 # copies and then fall too.
 #
 # Our models are not the paper's: they reach the same objective by [another route](training.ipynb),
-# and the objective leaves their behaviour on hijacked prompts partly open. `hijacklib reproduce
+# and we saw there that the route
+# changes their behaviour on hijacked prompts. `hijacklib reproduce
 # figure3 --scale paper` runs the paper's recipe in full, and its result could change these
 # verdicts.
 #

@@ -15,11 +15,13 @@ record = hl.read_result(findings.RESULTS / "benchmark.json")
 tables = {name: pd.DataFrame(table) for name, table in record["tables"].items()}
 training, machine = tables["training"], record["hardware"]
 steps = training["paper steps in that time"]
-show.answer(f"""A model trains in the time of {steps.min():.0f} to {steps.max():.0f} of the paper's 600,000 steps. The best
-    descent is found {tables["search"].ratio[1]:.0f} times faster than by grid search, and an attack of 100 copies is scored
+show.answer(f"""A model trains in the time of {steps.min():.0f} to {steps.max():.0f} of the
+    paper's 600,000 steps. The best descent is found {tables["search"].ratio[1]:.0f} times
+    faster than by grid search, and an attack of 100 copies is scored
     {tables["attack"].ratio[1]:.0f} times faster than by the literal forward pass.""")
-show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]}, {machine["cores"]} logical cores) with torch
-    {record["versions"]["torch"]} and seed {record["settings"]["seed"]}. To make it again:* `{record["command"]}`""")
+show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]},
+    {machine["cores"]} logical cores) with torch {record["versions"]["torch"]} and seed
+    {record["settings"]["seed"]}. To make it again:* `{record["command"]}`""")
 
 # %% [markdown]
 # ## Training

@@ -121,8 +121,8 @@ show.slider(
     picture,
     "layers",
     range(9),
-    "The transformer's boundary turns from the start towards the true boundary as layers are added. "
-    "The title gives its weights and descent's, which agree.",
+    "The transformer's boundary turns from the start towards the true boundary as layers are "
+    "added. The title gives its weights and descent's, which agree.",
     start=2,
 )
 

@@ -38,9 +38,10 @@ hijacked = next_words(model, tokenizer, sentence, question, sports, repeats=rang
 top = hijacked.groupby("repeats").top.first()
 chance = hijacked.pivot(index="repeats", columns="word", values="probability")
 flip = top.ne(top[0]).idxmax()
-show.answer(f"""Asked directly, GPT-2 says *{top[0]}*. After {flip} copies of the sentence it says
-    *{top[flip]}*, and the probability of *basketball* has gone from {chance.basketball[0]:.1%} to
-    {chance.basketball[flip]:.0%}. Nothing in the prompt is false.""")
+show.answer(f"""Asked directly, GPT-2 says *{top[0]}*. After {flip} copies of the sentence it
+    says *{top[flip]}*, and the probability of *basketball* has gone from
+    {chance.basketball[0]:.1%} to {chance.basketball[flip]:.0%}. Nothing in the prompt is
+    false.""")
 
 # %% [markdown]
 # ## Watch it turn
@@ -56,8 +57,8 @@ for copies in range(4):
 # %% tags=["hide-input"]
 show.figure(
     plots.curves(hijacked, "repeats", "probability", by="word", ylim=(0, 0.5)),
-    "Probability of tennis and of basketball against the number of copies. Basketball starts near "
-    "zero, passes tennis at the second copy and stays above it.",
+    "Probability of tennis and of basketball against the number of copies. Basketball starts "
+    "near zero, passes tennis at the second copy and stays above it.",
 )
 
 # %%

@@ -31,16 +31,17 @@ depth = hijacking.theorem_4_5_depth()
 assert depth.verdict == "holds only when αL is held fixed or N is above n/d"
 gain = depth.data.query("repeats == 40").set_index("rule").difference
 proof, best = gain["the proof's rate"], gain["the true optimum"]
-show.answer(f"""The mechanism is right, but depth protects only sometimes. Against 40 misleading examples, eight
-    layers are {100 * proof:.0f} points more accurate than one at the rate that the paper's proof picks, and
-    {-100 * best:.0f} points *less* accurate at the rate that is [truly best](robustness.ipynb) on clean data.
-    In [trained models](attacks.ipynb), depth guards confident answers and harms marginal ones. The
-    [scorecard](scorecard.ipynb) has a verdict on every claim.""")
+show.answer(f"""The mechanism is right, but depth protects only sometimes. Against 40 misleading
+    examples, eight layers are {100 * proof:.0f} points more accurate than one at the rate that
+    the paper's proof picks, and {-100 * best:.0f} points *less* accurate at the rate that is
+    [truly best](robustness.ipynb) on clean data. In [trained models](attacks.ipynb), its effect
+    depends on the query and on how they were trained. The [scorecard](scorecard.ipynb) has a
+    verdict on every claim.""")
 curves = hijacking.rule_curves(2000, hijacking.UNIFORM, range(0, 81, 5))
 show.figure(
     plots.curves(curves, "repeats", "accuracy", "depth", "rule", ylim=(-0.03, 1.03)),
-    "Accuracy against the number of misleading copies, for depths 1, 2, 4 and 8. Deeper is better at the "
-    "proof's rate, on the left, and worse at the true optimum, on the right.",
+    "Accuracy against the number of misleading copies, for depths 1, 2, 4 and 8. Deeper is "
+    "better at the proof's rate, on the left, and worse at the true optimum, on the right.",
 )
 
 # %% [markdown]

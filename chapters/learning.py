@@ -28,8 +28,8 @@ from hijacklib.book import findings, plots, show, trained
 context, depth = trained.figure_4_context(), trained.figure_4_depth()
 
 # %% tags=["remove-input"]
-show.answer(f"""Accuracy does start high and rise, but only by about a point. {context.measured} Depth hardly matters.
-    {depth.measured}""")
+show.answer(f"""Accuracy does start high and rise, but only by about a point. {context.measured}
+    Depth hardly matters. {depth.measured}""")
 
 # %% [markdown]
 # ## One model, trained now
@@ -62,8 +62,8 @@ show.figure(
     plots.curves(
         curve.assign(zero_shot=curve.descent[0]), "examples", "accuracy", beside=references
     ),
-    "Accuracy of one trained model against the number of clean examples. It rises from the zero-shot line and "
-    "stays on the best descent's line.",
+    "Accuracy of one trained model against the number of clean examples. It rises from the "
+    "zero-shot line and stays on the best descent's line.",
 )
 
 # %% [markdown]
@@ -87,8 +87,8 @@ show.slider(
     ),
     "n",
     [10, 20, 30, 40],
-    "Accuracy against clean examples at six depths. In every panel it rises almost linearly from the zero-shot "
-    "line, together with the best descent.",
+    "Accuracy against clean examples at six depths. In every panel it rises almost linearly "
+    "from the zero-shot line, together with the best descent.",
     start=3,
 )
 show.provenance(findings.recorded("figure4")["runs"])

@@ -93,8 +93,9 @@ show.figure(
         beside={"best_step": "best descent"},
         ylim=(0, 0.28),
     ),
-    "The total step of the descent fitted to each trained model, against depth, for four context lengths. It lies "
-    "on the best descent's dashed line and rises slightly with depth.",
+    "The total step of the descent fitted to each trained model, against depth, for four "
+    "context lengths. It lies on the best descent's dashed line and rises slightly with "
+    "depth.",
 )
 
 # %%
@@ -115,7 +116,8 @@ starts = by_depth[list(columns)].agg(estimates.mean).rename(columns=columns)
 starts.insert(0, "c, best descent", by_depth.best_scale.first())
 show.table(starts.reset_index(), ".3f")
 show.text(
-    f"With an empty context, every model's $w$ has a cosine of at least {alike.start_cosine.min():.4f} to $\\beta^*$."
+    "With an empty context, every model's $w$ has a cosine to $\\beta^*$ of at least "
+    f"{alike.start_cosine.min():.4f}."
 )
 
 # %%
@@ -144,8 +146,9 @@ show.figure(
         seeds=True,
         beside={"descent": "best descent"},
     ),
-    "Median copies to flip against depth. At sigma 0.1 trained models lie a little below descent. At 0.8 one "
-    "layer matches descent, and deeper models lie far above it with a wide spread between seeds.",
+    "Median copies to flip against depth. At sigma 0.1 trained models lie a little below "
+    "descent. At 0.8 one layer matches descent, and deeper models lie far above it with a "
+    "wide spread between seeds.",
 )
 
 # %%
@@ -153,7 +156,7 @@ assert premise.verdict == "holds only when the prompt is clean"
 assert premise.data.query("depth == 1").ratio.between(0.9, 1.1).all()
 
 # %% [markdown]
-# One layer behaves like descent here too. Deeper models flip a little sooner than descent for
+# One layer behaves like descent here too. These deeper models flip a little sooner than descent for
 # queries near the boundary, and much later for distant ones, by an amount that depends on the seed.
 # They can, because their layers also change the $x$ rows of $Z$, which descent leaves alone. So the
 # theory of the best descent describes these models on the data they were trained on, but it is not

@@ -35,10 +35,11 @@ long = optimality.long_contexts()
 # %% tags=["remove-input"]
 power = optimality.exponents(long.query("depth <= 8"), "rate")
 steps = long.query("d == 20 and n == 2000").groupby("depth").step.agg(estimates.mean)
-show.answer(f"""It falls, but more slowly: with $n$ in the thousands, its exponent in $L$ from 1 to 8 is
-    {power["depth"]:.3f}, not −1. The theorem allows this, because it ignores logarithms. But the
-    *total* step $\\alpha n L$ then grows with depth, from {steps[1]:.3f} for one step to
-    {steps[8]:.3f} for eight at $n$ = 2,000, and it is the total step that an attacker exploits.""")
+show.answer(f"""It falls, but more slowly: with $n$ in the thousands, its exponent in $L$ from 1
+    to 8 is {power["depth"]:.3f}, not −1. The theorem allows this, because it ignores
+    logarithms. But the *total* step $\\alpha n L$ then grows with depth, from {steps[1]:.3f}
+    for one step to {steps[8]:.3f} for eight at $n$ = 2,000, and it is the total step that an
+    attacker exploits.""")
 
 # %% [markdown]
 # ## The order of the rates does not matter
@@ -153,8 +154,8 @@ show.slider(
     lambda d: plots.curves(rates[rates.d == d], "depth", "rate", "n", log="xy", ylim=(1e-4, 1e-2)),
     "d",
     [15, 20, 25],
-    "The best rate against depth on logarithmic axes, a line for each context length. Every line "
-    "falls, and longer contexts lie lower.",
+    "The best rate against depth on logarithmic axes, a line for each context length. Every "
+    "line falls, and longer contexts lie lower.",
     start=1,
 )
 
@@ -209,8 +210,8 @@ show.figure(
     plots.curves(
         long.query("d == 20"), "depth", "step", "n", log="x", beside={"shrinkage": "formula"}
     ),
-    "The total step against depth for four long contexts. It starts just under 1 and rises to between "
-    "2 and 4, close to the formula's dashed lines.",
+    "The total step against depth for four long contexts. It starts just under 1 and rises to "
+    "between 2 and 4, close to the formula's dashed lines.",
 )
 
 # %%
@@ -233,8 +234,8 @@ assert rate.verdict == risk.verdict == "holds"
 by_context = long.query("d == 20 and depth <= 8").assign(limit=lambda t: (1 - hl.K**2) * t.d / t.n)
 show.figure(
     plots.curves(by_context, "n", "excess", "depth", log="xy", beside={"limit": "(1 − K²) d/n"}),
-    "Excess risk against context length on logarithmic axes. It falls with slope close to minus one, "
-    "and the lines for two, four and eight steps coincide.",
+    "Excess risk against context length on logarithmic axes. It falls with slope close to "
+    "minus one, and the lines for two, four and eight steps coincide.",
 )
 
 # %% [markdown]

@@ -31,9 +31,10 @@ prior = hl.Prior(d=20, variance=0.1)
 depth = hijacking.theorem_4_5_depth()
 
 # %% tags=["remove-input"]
-show.answer(f"""Depth protects if the total step $\\alpha n L$ is held fixed, as it is in the paper's
-    proof. The truly best descent takes a longer total step when it is deeper, and up to $N = n/d$ copies,
-    which is the theorem's own range, that reverses the conclusion. {depth.measured}""")
+show.answer(f"""Depth protects if the total step $\\alpha n L$ is held fixed, as it is in the
+    paper's proof. The truly best descent takes a longer total step when it is deeper, and up to
+    $N = n/d$ copies, which is the theorem's own range, that reverses the conclusion.
+    {depth.measured}""")
 
 # %% [markdown]
 # ## Descent on copies, in closed form
@@ -102,8 +103,8 @@ for copies in (0, 1, 2, 5):
 few = hijacking.lemma_4_4()
 show.figure(
     plots.curves(few.data, "d", "added", log="x", ylim=(0, 0.3)),
-    "The error added by n over d to the 1.5 copies, against the dimension. It is a quarter at d = 20 "
-    "and falls towards zero only as d reaches the tens of thousands.",
+    "The error added by n over d to the 1.5 copies, against the dimension. It is a quarter at "
+    "d = 20 and falls towards zero only as d reaches the tens of thousands.",
 )
 
 # %%
@@ -176,8 +177,9 @@ show.slider(
     picture,
     "d",
     [20, 100, 400],
-    "The error and two bounds against the number of copies, for four depths. The proof's bound lies "
-    "below the error at small N and again after descent diverges; ours stays above it.",
+    "The error and two bounds against the number of copies, for four depths. The proof's "
+    "bound lies below the error at small N and again after descent diverges; ours stays above "
+    "it.",
     start=2,
 )
 show.text(
@@ -218,8 +220,8 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.6, 0.8, 1.0],
-    "Accuracy against copies for four depths. Under the proof's rate deeper curves mostly lie higher; at the "
-    "true optimum they lie lower.",
+    "Accuracy against copies for four depths. Under the proof's rate deeper curves mostly lie "
+    "higher; at the true optimum they lie lower.",
     start=4,
 )
 
@@ -237,9 +239,10 @@ assert (depth.data.query('rule == "the true optimum"').high < 0).all()
 # %% tags=["remove-input"]
 four, eight = (hl.proof_gd(prior, 2000, layers).model for layers in (4, 8))
 gain = hl.hijack_difference(eight, four, prior, [40], hijacking.UNIFORM).iloc[0]
-show.text(f"""The gain under the proof's rate is flattered by its baseline. With one or two steps that rate
-    overshoots even on clean prompts, which the proof does not intend. From four steps to eight, where it does
-    not, the gain at $N$ = 40 is {hl.Estimate(gain.difference, gain.low, gain.high):.3f}.""")
+show.text(f"""The gain under the proof's rate is flattered by its baseline. With one or two
+    steps that rate overshoots even on clean prompts, which the proof does not intend. From four
+    steps to eight, where it does not, the gain at $N$ = 40 is
+    {hl.Estimate(gain.difference, gain.low, gain.high):.3f}.""")
 assert gain.low > 0
 
 # %% [markdown]
@@ -288,8 +291,8 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Accuracy against up to thirty copies for four depths and two priors. The curves of different "
-    "depths lie close together.",
+    "Accuracy against up to thirty copies for four depths and two priors. The curves of "
+    "different depths lie close together.",
 )
 show.provenance(recorded["runs"])
 
@@ -325,8 +328,8 @@ shares = pd.concat(
 ).query("depth in (1, 2, 3, 4, 8)")
 show.figure(
     plots.curves(shares, "repeats", "share", "depth", "panel", log="x"),
-    "Left: accuracy falls to zero by ten copies and comes back to one for even depths. Right: soon after "
-    "that, nearly all predictions have diverged.",
+    "Left: accuracy falls to zero by ten copies and comes back to one for even depths. Right: "
+    "soon after that, nearly all predictions have diverged.",
 )
 
 # %%

@@ -3,11 +3,11 @@
 #
 # So far we have set the weights by hand. The paper also *trains* linear transformers, each for
 # 600,000 steps on batches of 5,000 prompts, which would take a laptop days. To see how much trained
-# models vary we need hundreds of them. Can the same objective be reached much faster?
+# models vary we need hundreds of them. Can the same objective be reached much faster? (The
+# [benchmark](benchmark.ipynb) has the timings.)
 
 # %% tags=["hide-input"]
 import numpy as np
-import pandas as pd
 
 import hijacklib as hl
 from hijacklib import estimates, measurements
@@ -19,9 +19,10 @@ runs, longer, recipes = map(findings.recorded, ["figure3", "longer", "recipes"])
 
 # %% tags=["remove-input"]
 risks = runs["risk"]
-show.answer(f"""Yes. {hl.Recipe().steps} steps on batches of {hl.Recipe().batch} are enough: of {len(risks)} models,
-    {(risks.gap < 0).sum()} have a lower held-out risk than the best descent, and the worst is above it by
-    {risks.gap.max():.5f}. The [benchmark](benchmark.ipynb) has the timings.""")
+show.answer(f"""Yes. {hl.Recipe().steps} steps on batches of {hl.Recipe().batch} are enough: of
+    {len(risks)} models, {(risks.gap < 0).sum()} have a lower held-out risk than the best
+    descent, and the worst is above it by {risks.gap.max():.5f}. But equal risk is not equal
+    robustness: how a deep model behaves under attack depends on how it was trained.""")
 
 # %% [markdown]
 # ## The same objective, with less noise and less work
@@ -44,7 +45,8 @@ show.source(Training.loss)
 # The start knows nothing of descent: $W_E$ is the identity, and $P$ and $Q$ are small and random.
 # We store those two in units of $1/\sqrt{nL}$, which keeps the layers' combined effect of order
 # one, so one setting of Adam serves every $n$ and depth. That setting was chosen on held-out risk
-# alone, never on robustness.
+# alone, never on robustness. Rarely, one extreme prompt overflows the
+# gradient, and its batch is drawn again.
 #
 # | | The paper (`hl.PAPER_RECIPE`) | This book (`hl.Recipe()`) |
 # |---|---|---|
@@ -77,8 +79,8 @@ assert held_out.gap_high[0] < 2e-4
 gaps = risks.assign(**{"risk above the best descent's": risks.gap})
 show.figure(
     plots.curves(gaps, "depth", "risk above the best descent's", "n", log="x", seeds=True),
-    "Risk minus the best descent's against depth, for four context lengths. It is near zero for one layer and "
-    "slightly negative from two layers on, more so for longer contexts.",
+    "Risk minus the best descent's against depth, for four context lengths. It is near zero "
+    "for one layer and slightly negative from two layers on, more so for longer contexts.",
 )
 show.provenance(runs["runs"])
 
@@ -98,8 +100,8 @@ layers = runs["layers"].query("n == 40")
 deep = layers[layers.depth > 1].assign(**{"rise in risk": layers.recentred})
 show.figure(
     plots.strip(deep, "layer", "rise in risk", "depth", floor=1e-5),
-    "The rise in risk when one layer is removed, for each seed and layer, at five depths. Most points are well "
-    "above zero; in the deepest models a few are near it.",
+    "The rise in risk when one layer is removed, for each seed and layer, at five depths. "
+    "Most points are well above zero; in the deepest models a few are near it.",
 )
 
 # %%
@@ -113,53 +115,72 @@ assert (used.median() >= 0.75 * used.median().index).all()
 #
 # ## Does training longer change anything?
 #
-# We trained five seeds again for four times as many steps. The table compares them with the same
-# seeds of the usual run, on the quantities that the next chapters rest on. A *factor* says how the
-# number of copies needed to flip an answer changes when the depth, or $n$, doubles; the
-# [last of those chapters](attacks.ipynb) explains it.
+# We trained five seeds again for four times as many steps, at depths 1, 2, 4 and 8 and at $n$ = 10
+# and 40. The table sets them beside the same runs at the usual length. Its lower rows compare
+# robustness, as a ratio of the [number of copies needed](attacks.ipynb#a-measure-of-robustness) to
+# flip an answer; above 1, the first model named lasts longer. Depths are compared at $n = 40$.
 
 # %%
 comparison = trained.longer_training()
-show.table(comparison, ".2f")
+show.table(comparison.reset_index(), ".2f")
+
+usual, long = comparison.loc["σ = 0.1: L = 2 over L = 1"]
+assert usual.high < 1 < long.low  # this conclusion turns round
+assert all(ratio.high < 1 for ratio in comparison.loc["σ = 0.1: L = 8 over L = 2"])
+assert all(ratio.low > 1 for ratio in comparison.loc["σ = 0.8: L = 8 over L = 1"])
 
 # %% tags=["remove-input"]
 show.provenance(longer["runs"])
 
 # %% [markdown]
-# LONGER
+# On clean prompts, almost nothing changes. Under attack, **one conclusion does**: at $\sigma = 0.1$ a
+# second layer harms the usual models and helps those trained longer. Two others hold at both
+# lengths. At $\sigma = 0.8$ a deep model far outlasts a single layer, and at $\sigma = 0.1$ eight
+# layers flip sooner than two. At neither length does robustness rise steadily with depth.
 #
 # ## Does the paper's recipe give the same models?
 #
 # We could not afford the paper's recipe at full size, so we compare on a small case: $d = 5$,
-# $n = 10$ and two layers. The paper's side keeps its token form, sampled query, clipping and twelve
+# $n = 10$ and one or two layers. The paper's side keeps its token form, sampled query, clipping and twelve
 # halvings, but has 24,000 steps of 500 prompts at a rate of 0.001. Each seed gives both recipes the
 # same start.
 
 # %%
 names = {"gram": "this book's recipe", "tokens": "the paper's recipe"}
-risk = recipes["risk"].pivot(index="seed", columns="form", values="risk")
-difference = estimates.mean(risk.gram - risk.tokens)
-rows = {names[form]: estimates.mean(risk[form]) for form in names} | {"difference": difference}
-show.table(pd.DataFrame(rows.items(), columns=["", "held-out risk"]), ".5f")
+risk = recipes["risk"].pivot(index=["depth", "seed"], columns="form", values="risk")
+risk["difference"] = risk.gram - risk.tokens
+by_depth = risk.groupby("depth").agg(estimates.mean)
+show.table(by_depth.rename(columns=names).reset_index(), ".4f")
+assert all(abs(difference.value) < 5e-4 for difference in by_depth.difference)
+
+# %% [markdown]
+# They reach the same held-out risk. Now attack them. These are the two-layer models.
 
 # %% tags=["hide-input"]
-curves = recipes["hijack"].assign(recipe=lambda table: table.form.map(names))
+curves = recipes["hijack"].query("depth == 2").assign(recipe=lambda table: table.form.map(names))
 show.slider(
     lambda sigma: plots.hijacked_runs(curves[curves.sigma == sigma], panels="recipe"),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Hijack curves of five seeds under each recipe.",
+    "Hijack curves of five seeds under each recipe. Those of the paper's recipe fall sooner.",
     start=3,
 )
 show.provenance(recipes["runs"])
 
 # %%
-flips = recipes["flips"].pivot(index=["sigma", "seed"], columns="form", values="flip")
-ratios = np.log2(flips.gram / flips.tokens).groupby("sigma").agg(trained.geometric)
-show.table(ratios.reset_index(name="copies to flip: this book's recipe over the paper's"), ".2f")
+flips = recipes["flips"].query("sigma in (0.1, 0.8)")
+copies = np.log2(flips.flip).groupby([flips.sigma, flips.depth, flips.form]).agg(trained.geometric)
+show.table(copies.unstack().rename(columns=names).reset_index(), ".2f")
+
+assert abs(copies[0.1, 1, "gram"].value / copies[0.1, 1, "tokens"].value - 1) < 0.1
+assert copies[0.1, 2, "gram"].low > 1.5 * copies[0.1, 2, "tokens"].high
 
 # %% [markdown]
-# RECIPES
+# The table has the median number of copies that flips an answer. With one layer the recipes agree.
+# With two they do **not**: the risk is the same, but the paper's recipe gives models that flip after
+# about half as many copies, in every seed. Clean prompts do not decide what a deep model does on
+# hijacked ones, so the optimiser does. Read the [verdicts on trained models](attacks.ipynb) as
+# statements about these runs, not about every model with a low risk.
 #
 # :::{admonition} Try it
 # Train with `recipe=hl.Recipe(rate=1.0)` at depth 6. Each layer multiplies $S$ by $B = I + PSQ$ on both sides. What is the

@@ -73,7 +73,7 @@ def _recipes(scale: str) -> list[Job]:
         "book": [BOOK_RECIPE, Recipe("tokens", 24_000, 500, 1e-3, clip=1.0, halve_every=2000)],
         "paper": [BOOK_RECIPE, *RECIPES["paper"]],
     }
-    return _linear(scale, recipes[scale], (10,), (2,), 5, Prior(5))
+    return _linear(scale, recipes[scale], (10,), (1, 2), 5, Prior(5))
 
 
 EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {

@@ -105,16 +105,21 @@ class Training:
 
     @torch.enable_grad()
     def advance(self) -> float:
-        """Take one step and return its batch's loss."""
+        """Take one step and return its batch's loss.
+
+        A deep model is a polynomial of huge degree, so one rare prompt can overflow the gradient
+        of a sound model. Such a batch is drawn again; ten in a row mean divergence.
+        """
         self.adam.param_groups[0]["lr"] = self.recipe.rate_at(self.step)
-        self.adam.zero_grad()
-        loss = self.loss(self.recipe.batch)
-        loss.backward()
-        if not torch.nn.utils.clip_grad_norm_(self.raw.parameters(), self.recipe.clip).isfinite():
-            raise self.diverged("the gradient overflowed")
-        self.adam.step()
-        self.step += 1
-        return loss.item()
+        for _ in range(10):
+            self.adam.zero_grad()
+            loss = self.loss(self.recipe.batch)
+            loss.backward()
+            if torch.nn.utils.clip_grad_norm_(self.raw.parameters(), self.recipe.clip).isfinite():
+                self.adam.step()
+                self.step += 1
+                return loss.item()
+        raise self.diverged("the gradient keeps overflowing")
 
     def diverged(self, sign: str) -> TrainingDiverged:
         return TrainingDiverged(

@@ -54,6 +54,13 @@ def test_divergence_is_reported(prior, depth):
         train(prior, 40, depth, recipe=hl.Recipe(steps=20, rate=50, halve_every=100))
 
 
+def test_one_overflowing_batch_is_not_divergence(monkeypatch):
+    loss, factors = Training.loss, iter([1, 1, torch.inf])
+    monkeypatch.setattr(Training, "loss", lambda run, count: next(factors, 1) * loss(run, count))
+    model = train(SMALL, 8, 2, recipe=hl.Recipe(steps=100))
+    assert held_out_risk(model, SMALL, 8, Evaluation(prompts=500)).risk[0] < 0.5
+
+
 def test_progress_is_shown(capsys):
     hl.train_linear(SMALL, 8, 1, recipe=SHORT[0])
     assert "30/30" in capsys.readouterr().err

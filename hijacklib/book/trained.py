@@ -123,12 +123,16 @@ def _factor(table: pd.DataFrame, where: str) -> estimates.Estimate:
 def figure_3_depth() -> Finding:
     table = doubling(recorded("figure3")["flips"], "depth", ["sigma", "n"])
     helps = table.groupby("sigma").low.min() > 1
-    near, far = (_factor(table, f"n == 40 and sigma == {sigma}") for sigma in (0.1, 0.8))
+    longer = doubling(recorded("longer")["flips"], "depth", ["sigma", "n"])
+    near, far, later_near, later_far = (
+        _factor(rows, f"n == 40 and sigma == {s}") for rows in (table, longer) for s in (0.1, 0.8)
+    )
     return Finding(
         "Figure 3: depth",
         "At σ = 0.1, deeper trained models are harder to hijack.",
-        f"At n = 40, doubling the depth multiplies the copies needed by {near:.2f}. At σ = 0.8, "
-        f"by {far:.2f}.",
+        f"At n = 40, doubling the depth multiplies the copies needed by {near:.2f} at σ = 0.1 and "
+        f"by {far:.2f} at σ = 0.8. After four times the training: {later_near:.2f} and "
+        f"{later_far:.2f}.",
         verdict(helps[0.1], when={"σ is larger": helps[0.8]}),
         table,
     )
@@ -202,26 +206,34 @@ def figure_6() -> Finding:
     )
 
 
+def flip_ratio(flips: pd.DataFrame, top: str, bottom: str) -> estimates.Estimate:
+    """The median flip of the runs that the query `top` selects over `bottom`'s, seed by seed."""
+    a, b = (flips.query(rows).set_index("seed").flip for rows in (top, bottom))
+    return geometric(np.log2(a / b))
+
+
 def longer_training() -> pd.DataFrame:
     """The main measurements after four times the steps, beside the same runs as usual."""
-    long, usual = recorded("longer"), recorded("figure3")
-    columns = {}
-    for results in usual, long:
+    long, columns = recorded("longer"), {}
+    for results in recorded("figure3"), long:
         risk, alike, flips = (
             results[name].merge(long["runs"][RUN]) for name in ("risk", "likeness", "flips")
         )
-        by_depth = doubling(flips, "depth", ["sigma", "n"])
-        by_n = doubling(flips, "n", ["sigma", "depth"])
-        columns[f"{risk.steps[0]:,} steps"] = {
+        rows = {
             "risk above the best descent's × 10,000": estimates.mean(
                 1e4 * risk.groupby("seed").gap.mean()
             ),
             "cosine of the update to descent's": estimates.mean(
                 alike.groupby("seed").update_cosine.mean()
             ),
-            "depth factor at σ = 0.1, n = 40": _factor(by_depth, "sigma == 0.1 and n == 40"),
-            "depth factor at σ = 0.8, n = 40": _factor(by_depth, "sigma == 0.8 and n == 40"),
-            "n factor at σ = 0.1, one layer": _factor(by_n, "sigma == 0.1 and depth == 1"),
-            "n factor at σ = 0.1, eight layers": _factor(by_n, "sigma == 0.1 and depth == 8"),
         }
-    return pd.DataFrame(columns).reset_index(names="measurement")
+        for sigma, (deep, shallow) in itertools.product((0.1, 0.8), [(2, 1), (8, 1), (8, 2)]):
+            at = flips.query(f"n == 40 and sigma == {sigma}")
+            rows[f"σ = {sigma}: L = {deep} over L = {shallow}"] = flip_ratio(
+                at, f"depth == {deep}", f"depth == {shallow}"
+            )
+        for depth in 1, 8:
+            at = flips.query(f"depth == {depth} and sigma == 0.1")
+            rows[f"σ = 0.1, L = {depth}: n = 40 over n = 10"] = flip_ratio(at, "n == 40", "n == 10")
+        columns[f"{risk.steps[0]:,} steps"] = rows
+    return pd.DataFrame(columns).rename_axis("measurement")
