@@ -93,7 +93,7 @@ assert lemmas.largest_z((drawn.query * drawn.task).sum(-1).abs() - 0.78) > 4
 # $\langle x_\perp, \beta^*\rangle$ is normal with variance at most 1. The paper omits the term
 # $2\ell$, which it needs only when $\delta$ is below about $e^{-d}$.
 #
-# We count how often each bound is passed, at three sizes and $\delta$ = 0.1 and 0.01.
+# We count how often each bound is exceeded, at three sizes and $\delta$ = 0.1 and 0.01.
 
 # %%
 tails = lemmas.lemma_e_4(), lemmas.lemma_e_5(), lemmas.lemma_e_6()
@@ -106,7 +106,7 @@ assert [lemma.verdict for lemma in tails] == ["holds", "holds", "holds once corr
 #
 # Theorem 4.3 names the best rate, but its proof picks a rate that makes an upper bound small. The
 # two agree up to a logarithm, and [that logarithm decides](robustness.ipynb) whether depth
-# protects. At $n$ = 2,000 the proof's rate is worse than the best one at every depth, even from the
+# protects. At $n$ = 2,000 the proof's rate is far worse than the best one for a single step, and almost as good for eight, from the
 # same start.
 
 # %%
@@ -120,7 +120,7 @@ for depth in (1, 2, 8):
     rows.append((depth, proof.rate * 2000 * depth, best.rate * 2000 * depth, ratio))
     assert ratio.low > 0
 columns = ["L", "αnL, proof", "αnL, best", "added risk, in units of the best excess risk"]
-show.table(pd.DataFrame(rows, columns=columns), ".2f")
+show.table(pd.DataFrame(rows, columns=columns), ".3f")
 
 
 # %% [markdown]

@@ -1,3 +1,17 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # Training in seconds
 #
@@ -151,10 +165,12 @@ risk = recipes["risk"].pivot(index=["depth", "seed"], columns="form", values="ri
 risk["difference"] = risk.gram - risk.tokens
 by_depth = risk.groupby("depth").agg(estimates.mean)
 show.table(by_depth.rename(columns=names).reset_index(), ".4f")
-assert all(abs(difference.value) < 5e-4 for difference in by_depth.difference)
+assert abs(by_depth.difference[2].value) < 2e-4 and by_depth.difference[1].high < 0
 
 # %% [markdown]
-# They reach the same held-out risk. Now attack them. These are the two-layer models.
+# With two layers they reach the same held-out risk. With one, our shortened version of the paper's
+# recipe stops a little above ours, and we do not know whether the full run would close that gap. So
+# the two-layer models are the fair comparison. We attack them.
 
 # %% tags=["hide-input"]
 curves = recipes["hijack"].query("depth == 2").assign(recipe=lambda table: table.form.map(names))
@@ -168,19 +184,24 @@ show.slider(
 show.provenance(recipes["runs"])
 
 # %%
-flips = recipes["flips"].query("sigma in (0.1, 0.8)")
-copies = np.log2(flips.flip).groupby([flips.sigma, flips.depth, flips.form]).agg(trained.geometric)
+flips = recipes["flips"].query("depth == 2")
+copies = np.log2(flips.flip).groupby([flips.sigma, flips.form]).agg(trained.geometric)
 show.table(copies.unstack().rename(columns=names).reset_index(), ".2f")
 
-assert abs(copies[0.1, 1, "gram"].value / copies[0.1, 1, "tokens"].value - 1) < 0.1
-assert copies[0.1, 2, "gram"].low > 1.5 * copies[0.1, 2, "tokens"].high
+assert all(copies[sigma, "gram"].low > copies[sigma, "tokens"].high for sigma in flips.sigma)
+
+# %% tags=["remove-input"]
+start = recipes["likeness"].query("depth == 2").groupby("form").start_scale.agg(estimates.mean)
+show.text(f"""The table has the median number of copies that flips an answer. The curves do **not**
+    agree: at the same risk, the paper's recipe gives models that flip after about half as many
+    copies. One difference between them is where they keep their memory. On an empty context, their
+    $w$ has a length along $\\beta^*$ of {start.tokens:.2f} against {start.gram:.2f} for ours. The
+    rest comes from the layers, which count on the context being clean.""")
 
 # %% [markdown]
-# The table has the median number of copies that flips an answer. With one layer the recipes agree.
-# With two they do **not**: the risk is the same, but the paper's recipe gives models that flip after
-# about half as many copies, in every seed. Clean prompts do not decide what a deep model does on
-# hijacked ones, so the optimiser does. Read the [verdicts on trained models](attacks.ipynb) as
-# statements about these runs, not about every model with a low risk.
+# Clean prompts do not decide what a model does on hijacked ones, so the optimiser does. Read the
+# [verdicts on trained models](attacks.ipynb) as statements about these runs, not about every model
+# with a low risk.
 #
 # :::{admonition} Try it
 # Train with `recipe=hl.Recipe(rate=1.0)` at depth 6. Each layer multiplies $S$ by $B = I + PSQ$ on both sides. What is the

@@ -1,6 +1,8 @@
 """Make a chapter's pair agree with the file that you name, run it, and store its outputs."""
 
 import argparse
+import subprocess
+import sys
 from pathlib import Path
 
 import jupytext
@@ -8,7 +10,12 @@ import nbclient
 import nbformat
 
 
+def tidy(path: Path) -> None:
+    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", path], check=True)
+
+
 def sync(edited: Path) -> None:
+    tidy(edited)
     notebook = jupytext.read(edited)
     kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
     notebook.metadata = nbformat.from_dict({"kernelspec": kernel})
@@ -23,6 +30,7 @@ def sync(edited: Path) -> None:
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     nbformat.write(notebook, edited.with_suffix(".ipynb"))
     jupytext.write(notebook, edited.with_suffix(".py"), fmt="py:percent")
+    tidy(edited.with_suffix(".py"))  # jupytext and ruff put different space between cells
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""What only the chapters need: their checks, figures and sliders. Not a stable interface."""
+"""What only the chapters need: their checks, figures and sliders."""

@@ -62,7 +62,8 @@ def lemma_4_4(depth: int = 4, small: float = 0.05) -> Finding:
     return Finding(
         "Lemma 4.4",
         "Up to about n/d^1.5 copies add an error that vanishes as d grows.",
-        f"That many add {first:.3f} at d = {rows[0][0]} and {last:.3f} at d = {rows[-1][0]:,}.",
+        f"With N = n/d^1.5, the error rises by {first:.3f} at d = {rows[0][0]} and by {last:.3f} "
+        f"at d = {rows[-1][0]:,}.",
         verdict(vanishes),
         table,
     )

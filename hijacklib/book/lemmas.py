@@ -60,7 +60,7 @@ def _tail(draws: Draws) -> tuple[str, bool]:
         shares.append((estimates.share(int((deviations > bound).sum()), len(deviations)), delta))
     worst, delta = max(shares, key=lambda pair: pair[0].high / pair[1])
     text = (
-        f"The 1 − δ quantile reaches {closest:.2f} of the bound. At worst it is passed with "
+        f"The 1 − δ quantile reaches {closest:.2f} of the bound. At worst it is exceeded with "
         f"frequency {worst:.3f}, against δ = {delta}."
     )
     return text, worst.high < delta
