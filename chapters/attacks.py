@@ -200,7 +200,7 @@ assert distance.verdict == "holds"
 # Our models are not the paper's: they reach the same objective by [another route](training.ipynb),
 # and we saw there that the route
 # changes their behaviour on hijacked prompts. `hijacklib reproduce
-# figure3 --scale paper` runs the paper's recipe in full, and its result could change these
+# figure3 --scale paper --out runs` runs the paper's recipe in full, and its result could change these
 # verdicts.
 #
 # :::{admonition} Try it

@@ -70,7 +70,7 @@ show.figure(
 # ## Figure 4
 #
 # Now the recorded models. Each panel holds eight seeds as thin lines, with their mean and its band;
-# the seeds agree so well that they are hard to tell apart. Note the vertical axis: the whole effect
+# the seeds agree so well that they are hard to tell apart. These intervals are across seeds on the same tasks. Note the vertical axis: the whole effect
 # is about one point of accuracy.
 
 # %% tags=["hide-input"]
@@ -98,8 +98,7 @@ show.finding(context)
 assert context.verdict == "holds"
 
 # %% [markdown]
-# The gain is small because the prior is narrow. Memory alone is right nine times in ten, and forty
-# noisy signs in twenty dimensions add little to it. The paper also says that accuracy converges.
+# The gain is small because the prior is narrow. Memory alone is right nine times in ten, and forty signs in twenty dimensions add little to it. The paper also says that accuracy converges.
 # Ours is still rising, almost in a straight line, when the context is full.
 #
 # ## Does depth help?

@@ -44,12 +44,11 @@ show.answer(f"""Yes. {hl.Recipe().steps} steps on batches of {hl.Recipe().batch}
 # Training minimises the risk over $W_E$, $P$ and $Q$, all free. Three exact identities make that
 # cheap.
 #
-# The model's prediction is $\langle w, x_q\rangle$ for implied weights $w$ that depend only on the
+# First, the model's prediction is $\langle w, x_q\rangle$ for implied weights $w$ that depend only on the
 # [Gram matrix](descent.ipynb#the-gram-form) $S$. So the query can be
 # [averaged out](optimum.ipynb#the-best-start-lies-along-the-prior), and the loss of one prompt
 # becomes $\lVert w - Kw^*\rVert^2 + 1 - K^2$. This matters most. A sampled query tests $w$ in one
-# random direction, against a label that no linear function can fit, and that noise is why the
-# paper's batches are so large. Second, a layer acts on $S$ at a cost that is free of $n$. Third,
+# random direction, against a label that no linear function can fit, and that noise calls for large batches. Second, a layer acts on $S$ at a cost that is free of $n$. Third,
 # $S$ itself can be drawn without drawing the examples (`Prior.grams`).
 
 # %% tags=["remove-input"]
@@ -147,10 +146,12 @@ assert all(ratio.low > 1 for ratio in comparison.loc["σ = 0.8: L = 8 over L = 1
 show.provenance(longer["runs"])
 
 # %% [markdown]
-# On clean prompts, almost nothing changes. Under attack, **one conclusion does**: at $\sigma = 0.1$ a
-# second layer harms the usual models and helps those trained longer. Two others hold at both
+# On clean prompts, almost nothing changes. Under attack, **one conclusion does**: at $\sigma = 0.1$ deep models flip sooner than one layer after the usual training, and
+# later after the longer one. Two others hold at both
 # lengths. At $\sigma = 0.8$ a deep model far outlasts a single layer, and at $\sigma = 0.1$ eight
-# layers flip sooner than two. At neither length does robustness rise steadily with depth.
+# layers flip sooner than two. At neither length does robustness rise steadily with depth. (The widest
+# intervals come from two-layer runs in which most distant queries never flip; their median is capped
+# at 4,096 copies.)
 #
 # ## Does the paper's recipe give the same models?
 #

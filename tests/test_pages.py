@@ -45,7 +45,8 @@ def visit(browser):
 
     yield go
     page.close()
-    assert problems == []
+    # Jupyter Book 1 writes sphinx-thebe's settings twice. The book does not use thebe.
+    assert [problem for problem in problems if "'THEBE_JS_URL' has already" not in problem] == []
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -143,6 +143,9 @@ def curves(
         if ylim:
             ax.set_ylim(*ylim)
     keys = [Line2D([], [], label=_name(by, v), **style) for v, style in styles.items() if by]
+    if beside and not by:
+        colour = "0.4" if panels == "depth" else BLUE
+        keys.append(Line2D([], [], color=colour, marker="o", markersize=4, label="measured"))
     keys += [Line2D([], [], color="black", ls=dash, label=text) for (_, text), dash in dashes]
     if shade:
         keys.append(Line2D([], [], color="0.9", linewidth=8, label=shade[2]))
@@ -194,6 +197,7 @@ def strip(
     ax.set_xticks(table[x].unique())
     if floor:
         ax.set_yscale("symlog", linthresh=floor)
+        ax.set_ylim(min(0, table[y].min()) - floor / 2, 2 * table[y].max())
     return _finish(drawing, x, y, keys)
 
 
