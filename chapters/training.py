@@ -150,7 +150,7 @@ show.provenance(longer["runs"])
 # later after the longer one. Two others hold at both
 # lengths. At $\sigma = 0.8$ a deep model far outlasts a single layer, and at $\sigma = 0.1$ eight
 # layers flip sooner than two. At neither length does robustness rise steadily with depth. (The widest
-# intervals come from two-layer runs in which most distant queries never flip; their median is capped
+# intervals come from one two-layer run in which most distant queries never flip; its median is capped
 # at 4,096 copies.)
 #
 # ## Does the paper's recipe give the same models?
