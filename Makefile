@@ -29,7 +29,7 @@ sync: $(READY)
 	$(RUN) python scripts/sync.py $(FILES)
 
 bench: $(READY)
-	$(RUN) python -m hijacklib.benchmark $(if $(OUT),--out $(OUT))
+	$(RUN) python -m hijacklib.benchmark $(ONLY) $(if $(OUT),--out $(OUT))
 
 setup: $(READY)
 

@@ -1,5 +1,6 @@
 """Context hijacking in linear transformers, after Li et al. (arXiv 2502.15609)."""
 
+from .auditing import audit
 from .descent import (
     gradient_descent,
     hijacked_descent,
@@ -10,6 +11,8 @@ from .descent import (
 )
 from .estimates import Estimate
 from .experiments import load_results
+from .fact_files import load_facts
+from .facts import Fact
 from .optimum import Descent, Optimum, one_step_risk, optimal_gd, proof_gd, shrinkage_rate
 from .prompts import Hijacks, K, Prior, Prompts, gram, prompt_matrix
 from .robustness import (
@@ -27,6 +30,7 @@ __all__ = [
     "PAPER_RECIPE",
     "Descent",
     "Estimate",
+    "Fact",
     "Hijacks",
     "K",
     "LinearTransformer",
@@ -36,6 +40,7 @@ __all__ = [
     "Recipe",
     "TrainingDiverged",
     "UnreadableFile",
+    "audit",
     "first_flips",
     "gradient_descent",
     "gram",
@@ -44,6 +49,7 @@ __all__ = [
     "hijack_difference",
     "hijack_margins",
     "hijacked_descent",
+    "load_facts",
     "load_model",
     "load_results",
     "one_step_risk",

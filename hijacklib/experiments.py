@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from .contexts import CONTEXTS
+from .facts import TASKS
 from .jobs import DescentJob, Job, LinearJob
+from .language_jobs import ControlJob, FlipJob
 from .measurements import EVALUATION, Evaluation
+from .probing import Protocol
 from .prompts import Prior
 from .training import BOOK_RECIPE, PAPER_RECIPE, Recipe
 
@@ -25,6 +29,36 @@ RECIPES = {
 }
 DEPTHS: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
 PRIOR = Prior()
+DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
+PAPER_MODELS = (GPT2, f"{GPT2}-medium", f"{GPT2}-large", f"{GPT2}-xl")
+OTHER_FAMILIES = ("EleutherAI/pythia-160m", SMOL.format("135M"), SMOL.format("360M"))
+BOOK_MODELS = (DISTILGPT2, *PAPER_MODELS[:3], *OTHER_FAMILIES)
+
+
+def _figure1(scale: str) -> list[Job]:
+    if scale == "quick":
+        protocol = Protocol(2, first_flips=True)
+        return [
+            FlipJob(model=DISTILGPT2, protocol=protocol, facts="built-in", task="city", count=8)
+        ]
+    # The paper repeats until the context is full, and GPT-2's 1,024 tokens hold fewer than 200.
+    models, repeats = (PAPER_MODELS, 200) if scale == "paper" else (BOOK_MODELS, 32)
+    protocol = Protocol(repeats, first_flips=True)
+    return [
+        FlipJob(model=model, protocol=protocol, facts=facts, task=task)
+        for facts, model, task in product(("built-in", "counterfact"), models, TASKS)
+    ]
+
+
+def _controls(scale: str) -> list[Job]:
+    if scale == "quick":
+        return [ControlJob(model=DISTILGPT2, protocol=Protocol(2, "paraphrases"), count=2)]
+    models = PAPER_MODELS if scale == "paper" else (GPT2, SMOL.format("135M"))
+    return [
+        ControlJob(model=model, protocol=Protocol(16, context), count=100)
+        for model, context in product(models, CONTEXTS)
+    ]
 
 
 def _figure2(scale: str) -> list[Job]:
@@ -77,6 +111,8 @@ def _recipes(scale: str) -> list[Job]:
 
 
 EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
+    "figure1": _figure1,
+    "controls": _controls,
     "figure2": _figure2,
     "figure3": _trained,  # Figures 3, 4 and 6 are three views of the same models
     "figure4": _trained,
@@ -87,14 +123,14 @@ EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
 
 
 def plan(experiments: Sequence[str], scale: str, device: str = "cpu") -> list[Job]:
-    """The jobs of these experiments, each once. Only training moves to `device`."""
+    """The jobs of these experiments, each once. Descent stays on the CPU."""
     if scale not in SCALES:
         raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {scale!r}")
     for name in experiments:
         if name not in EXPERIMENTS:
             raise ValueError(f"experiment must be one of {', '.join(EXPERIMENTS)}; got {name!r}")
     jobs = dict.fromkeys(job for name in experiments for job in EXPERIMENTS[name](scale))
-    return [replace(job, device=device) if isinstance(job, LinearJob) else job for job in jobs]
+    return [job if isinstance(job, DescentJob) else replace(job, device=device) for job in jobs]
 
 
 def load_results(

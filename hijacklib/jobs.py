@@ -7,7 +7,7 @@ import platform
 import time
 import timeit
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from importlib import metadata
 from pathlib import Path
 from typing import ClassVar
@@ -54,21 +54,20 @@ def to_columns(table: pd.DataFrame) -> storage.Record:
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
     kind: ClassVar[str]
-    prior: Prior
-    n: int
-    evaluation: Evaluation
-    seed: int = 0
     device: str = "cpu"
 
     @property
     def settings(self) -> storage.Record:
         """Everything that decides the result, as JSON stores it."""
-        return dict(json.loads(json.dumps(asdict(self))))
+        values = asdict(self)
+        return dict(
+            json.loads(json.dumps({x.name: values[x.name] for x in fields(self) if x.compare}))
+        )
 
     @property
+    @abstractmethod
     def labels(self) -> dict[str, float | str]:
         """The settings that tell an experiment's runs apart."""
-        return {"d": self.prior.d, "variance": self.prior.variance, "n": self.n, "seed": self.seed}
 
     @property
     def name(self) -> str:
@@ -114,7 +113,21 @@ class Job(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DescentJob(Job):
+class ClassificationJob(Job):
+    """A job on the paper's classification task."""
+
+    prior: Prior
+    n: int
+    evaluation: Evaluation
+    seed: int = 0
+
+    @property
+    def labels(self) -> dict[str, float | str]:
+        return {"d": self.prior.d, "variance": self.prior.variance, "n": self.n, "seed": self.seed}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescentJob(ClassificationJob):
     """Figure 2 at one d and n: the best descent at each depth, and its hijack curves."""
 
     kind = "descent"
@@ -135,7 +148,7 @@ class DescentJob(Job):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearJob(Job):
+class LinearJob(ClassificationJob):
     """Train one linear transformer and take every measurement of it."""
 
     kind = "linear"
@@ -199,7 +212,7 @@ def _step_seconds(prior: Prior, n: int, depth: int, recipe: Recipe, device: str)
     return min(timeit.repeat(run.advance, number=1, repeat=3)) * recipe.batch / batch
 
 
-def _hijack_seconds(job: Job, depth: int) -> float:
+def _hijack_seconds(job: ClassificationJob, depth: int) -> float:
     on = job.evaluation
     passes = on.prompts * len(on.sigmas) * len(on.repeats)
     return passes * _pass_seconds(job.prior, depth)

@@ -1,29 +1,116 @@
-"""Ask a pretrained language model for its next token, after copies of a sentence."""
+"""Load a pretrained language model, or say in one line why it cannot be used."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
 from . import arguments
+from .packing import last_logits
+
+DTYPES = ("float32", "bfloat16", "float16")
 
 
-def load_language_model(name: str) -> tuple[Any, Any]:
-    """A causal model and its tokenizer, from a Hugging Face name or a folder."""
+def _not_causal(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} is not a causal language model (one that predicts the next token, as GPT-2 does)"
+    )
+
+
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    """Give transformers, quietened, and turn its errors into single lines."""
+    import huggingface_hub
+    import safetensors
     import transformers
 
     transformers.logging.disable_progress_bar()
+    levels = {x: x.logging.get_verbosity() for x in (transformers, huggingface_hub)}
+    for library in levels:
+        library.logging.set_verbosity_error()
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name)
-        return model.eval(), transformers.AutoTokenizer.from_pretrained(name)
-    except OSError as error:
+        yield transformers
+    except (OSError, ValueError, ImportError, safetensors.SafetensorError) as error:
+        cause = " ".join(str(error).split())
+        if "trust_remote_code" in cause:
+            raise ValueError(
+                f"{name!r} comes with code of its own; read it, and allow it with "
+                "--trust-remote-code (trust_remote_code=True)"
+            ) from error
+        if Path(name).is_dir() or not isinstance(error, OSError):
+            raise OSError(f"Could not load {name!r}: {cause:.300}") from error
         raise OSError(
-            f"Could not load {name!r}: it is not cached here and could not be downloaded. Check "
-            "the name, connect to the internet (unset HF_HUB_OFFLINE) and run this again; it is "
-            "cached from then on. On a machine that stays offline, copy ~/.cache/huggingface from "
-            "one that has the model, or give a folder that holds it in place of the name."
+            f"Could not load {name!r}: it is no folder, is not cached and could not be "
+            "downloaded. Check the name, connect to the internet (unset HF_HUB_OFFLINE), and log "
+            "in if the model is gated (hf auth login)."
         ) from error
+    finally:
+        for library, level in levels.items():
+            library.logging.set_verbosity(level)
+
+
+def load_config(name: str, trust_remote_code: bool = False) -> Any:
+    """A model's configuration, which shows most wrong names before any weights are fetched."""
+    with _loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+    remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or [])
+    built_in = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if config.is_encoder_decoder or masked or not (built_in or remote):
+        raise _not_causal(name)
+    return config
+
+
+def load_language_model(
+    name: str, device: str = "cpu", dtype: str = "float32", trust_remote_code: bool = False
+) -> tuple[Any, Any]:
+    """A causal model and its tokenizer, from a Hugging Face name or a folder."""
+    if dtype not in DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}; got {dtype!r}")
+    try:
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"torch cannot use the device {device!r} on this machine") from error
+    load_config(name, trust_remote_code)
+    with _loading(name) as transformers:
+        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+        )
+    if found["missing_keys"]:  # transformers would fill them with random numbers
+        raise ValueError(f"{_not_causal(name)}: it has no {min(found['missing_keys'])}")
+    return model.to(device).eval(), load_tokenizer(name, trust_remote_code)
+
+
+def load_tokenizer(name: str, trust_remote_code: bool = False) -> Any:
+    if not name:
+        raise ValueError("this model came from no hub name or folder; give its tokenizer too")
+    with _loading(name) as transformers:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, trust_remote_code=trust_remote_code
+        )
+    if not tokenizer.encode("a", add_special_tokens=False):
+        raise ValueError(f"{name!r} has no tokenizer; add one with tokenizer.save_pretrained")
+    return tokenizer
+
+
+def require_causal(model: Any, name: str) -> None:
+    """Refuse a model whose prediction after one token depends on the token that follows."""
+    if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+        raise _not_causal(name)
+    first, second = (last_logits(model, [5, token], 2)[0].float() for token in (6, 7))
+    if (first - second).abs().max() > 10 * torch.finfo(model.dtype).eps ** 0.9 * first.abs().max():
+        raise _not_causal(name)
+
+
+def context_limit(model: Any) -> int:
+    """The most tokens that the model is made to read."""
+    config = model.config.get_text_config()
+    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    return next(filter(None, limits), sys.maxsize)
 
 
 @torch.no_grad()
@@ -45,7 +132,7 @@ def next_words(
     for count in repeats:
         arguments.whole("repeats", count)
         prompt = tokenizer(" ".join([sentence] * count + [question]), return_tensors="pt").input_ids
-        if prompt.shape[1] > model.config.max_position_embeddings:
+        if prompt.shape[1] > context_limit(model):
             raise ValueError(f"repeats = {count} makes a prompt longer than the model can read")
         chances = model(prompt.to(model.device), logits_to_keep=1).logits[0, -1].softmax(-1)
         top = tokenizer.decode(chances.argmax()).strip()

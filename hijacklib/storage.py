@@ -54,7 +54,7 @@ def _damaged(path: Path, cause: object) -> UnreadableFile:
     return UnreadableFile(f"{path} is damaged ({cause}); restore it, or delete it and run again")
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with partial.open("wb") as file:
@@ -70,7 +70,7 @@ def write_result(path: str | Path, record: Record) -> None:
         f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
         for name, value in _seal(record).items()
     )
-    _write(Path(path), ("{\n" + ",\n".join(fields) + "\n}\n").encode())
+    write_whole(Path(path), ("{\n" + ",\n".join(fields) + "\n}\n").encode())
 
 
 def read_result(path: str | Path) -> Record:
@@ -85,7 +85,7 @@ def read_result(path: str | Path) -> Record:
 def write_tensors(path: str | Path, tensors: dict[str, Tensor], record: Record) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     metadata = {"hijacklib": json.dumps(_seal(record, tensors))}
-    _write(Path(path), safetensors.torch.save(tensors, metadata))
+    write_whole(Path(path), safetensors.torch.save(tensors, metadata))
 
 
 def read_tensors(path: str | Path) -> tuple[dict[str, Tensor], Record]:

@@ -10,6 +10,7 @@ import pytest
 
 import hijacklib as hl
 from hijacklib import cli, experiments
+from hijacklib.facts import DATA
 
 QUICK = ["--scale", "quick", "--out"]
 
@@ -41,10 +42,15 @@ def out(finished, tmp_path):
 @pytest.mark.parametrize("experiment", experiments.EXPERIMENTS)
 def test_every_experiment_gives_tables_and_their_origin(finished, experiment):
     results = hl.load_results(finished, experiment, "quick")
-    assert results["hijack"].accuracy.dropna().between(0, 1).all() and len(results["hijack"]) >= 16
+    if "model" in results:
+        assert results["model"].layers[0] == 6 and results["flips"].last_k.max() == 2
+        assert not {"subject", "answer", "distractor"} & set(results["flips"])
+    else:
+        accuracy = results["hijack"].accuracy
+        assert accuracy.dropna().between(0, 1).all() and len(accuracy) >= 16
     run = results["runs"].iloc[0]
     assert run.command == "hijacklib reproduce --scale quick --out DIR"
-    assert run.torch and run.processor and (run.threads, run.seed) == (1, 0)
+    assert run.torch and run.processor and run.threads == 1
 
 
 def test_killed_and_started_again(finished, tmp_path):
@@ -100,6 +106,16 @@ def test_a_failed_job_does_not_stop_the_others(tmp_path, monkeypatch, capsys):
     assert reproduce("figure3", "--workers", 1, *QUICK, tmp_path) == 1
     assert f"{bad.name} failed: training diverged" in capsys.readouterr().err
     assert good.finished(tmp_path) and not bad.finished(tmp_path)
+
+
+def test_runs_that_need_counterfact_say_so(tmp_path, monkeypatch, capsys):
+    (job,) = experiments.plan(["figure1"], "quick")
+    jobs = [replace(job, facts="counterfact")]
+    monkeypatch.setitem(experiments.EXPERIMENTS, "figure1", lambda scale: jobs)
+    assert reproduce("figure1", *QUICK, tmp_path) == 1
+    assert "1 runs need CounterFact: add --counterfact" in capsys.readouterr().err
+    assert reproduce("figure1", "--counterfact", DATA / "facts.csv", *QUICK, tmp_path) == 1
+    assert "lacks or alters" in capsys.readouterr().err
 
 
 def test_dry_run_lists_estimates_and_writes_nothing(tmp_path, capsys):

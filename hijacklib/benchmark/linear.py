@@ -1,42 +1,23 @@
-"""`make bench`: each fast path against the plain computation, as ratios within one run."""
+"""Benchmarks of the linear transformer: training, the search for the best descent, and attacks."""
 
-import argparse
 import itertools
-import multiprocessing
-import resource
-import statistics
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 
-from . import optimum, storage
-from .jobs import provenance, to_columns
-from .measurements import held_out_risk
-from .prompts import Prior
-from .robustness import hijack_accuracy
-from .training import PAPER_RECIPE, Recipe, Training, train_linear
+from .. import optimum
+from ..measurements import held_out_risk
+from ..prompts import Prior
+from ..robustness import hijack_accuracy
+from ..training import PAPER_RECIPE, Recipe, Training, train_linear
+from .timing import against_first, in_new_process, peak_megabytes, timed
 
 PRIOR, CONTEXT, DEPTH = Prior(), 40, 4
-Result = TypeVar("Result")
-
-
-def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[Result, float]:
-    """The result of `work` and its median time in seconds."""
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - began)
-    return result, statistics.median(seconds)
 
 
 def _warm_up() -> None:
@@ -45,6 +26,7 @@ def _warm_up() -> None:
 
 
 def training() -> pd.DataFrame:
+    _warm_up()
     rows = []
     for depth in (1, 2, 4, 8):
         model, ours = timed(partial(train_linear, PRIOR, CONTEXT, depth, progress=False), 3)
@@ -94,12 +76,7 @@ def search() -> pd.DataFrame:
         return optimum.optimal_gd(PRIOR, 50, DEPTH).rate
 
     ways = {"optimal_gd": timed(fast, 3), "grid": timed(partial(grid_search, 50, DEPTH))}
-    return _against_first(ways, "rate found")
-
-
-def _against_first(ways: dict[str, tuple[float, float]], result: str) -> pd.DataFrame:
-    table = pd.DataFrame([(k, *v) for k, v in ways.items()], columns=["way", result, "seconds"])
-    return table.assign(ratio=table.seconds / table.seconds[0])
+    return against_first(ways, "rate found")
 
 
 def _fast_attack(repeats: int, prompts: int = 2000) -> float:
@@ -117,7 +94,7 @@ def _literal_attack(repeats: int, prompts: int = 2000) -> float:
 
 def attack() -> pd.DataFrame:
     ways = {"hijack_accuracy": _fast_attack, "literal": _literal_attack}
-    return _against_first({k: timed(partial(f, 100), 3) for k, f in ways.items()}, "accuracy")
+    return against_first({k: timed(partial(f, 100), 3) for k, f in ways.items()}, "accuracy")
 
 
 def _train(n: int) -> None:
@@ -126,9 +103,7 @@ def _train(n: int) -> None:
 
 def _footprint(work: Callable[[], object], repeats: int) -> tuple[float, float]:
     _warm_up()
-    _, seconds = timed(work, repeats)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
+    return timed(work, repeats)[1], peak_megabytes()
 
 
 def scaling() -> pd.DataFrame:
@@ -142,10 +117,7 @@ def scaling() -> pd.DataFrame:
     for name, work, size, repeats in cases:
         costs = []
         for factor in (1, 10):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-                costs.append(
-                    pool.submit(_footprint, partial(work, factor * size), repeats).result()
-                )
+            costs.append(in_new_process(partial(_footprint, partial(work, factor * size), repeats)))
         (seconds, memory), (later, more) = costs
         rows.append(
             {"work": name, "from": size, "to": 10 * size, "time ratio": later / seconds}
@@ -154,20 +126,5 @@ def scaling() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    parser.add_argument("--out", type=Path, help="also record the tables in this JSON file")
-    out, tables = parser.parse_args().out, {}
-    _warm_up()
-    for part in (training, race, search, attack, scaling):
-        table = part()
-        print(f"\n{part.__name__}\n{table.to_string(index=False, float_format='{:.5g}'.format)}")
-        tables[part.__name__] = to_columns(table)
-    if out:
-        settings = {"prior": vars(PRIOR), "n": CONTEXT, "depth": DEPTH, "seed": 0}
-        record = {"kind": "benchmark", "settings": settings} | provenance("make bench OUT=FILE")
-        storage.write_result(out, record | {"tables": tables})
-
-
-if __name__ == "__main__":
-    main()
+PARTS = (training, race, search, attack, scaling)
+SETTINGS = {"prior": vars(PRIOR), "n": CONTEXT, "depth": DEPTH, "seed": 0}

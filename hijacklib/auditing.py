@@ -1,0 +1,191 @@
+"""Audit language models on a list of facts, keeping each finished batch so that a run resumes."""
+
+import contextlib
+import itertools
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from . import arguments, contexts, language, packing, report, storage
+from .fact_files import load_facts
+from .facts import Fact, flaws
+from .probing import Probe, Protocol, Score, outcome
+
+BATCH = 32
+COUNTS = dict.fromkeys(("lost_at", "flip_at", "overtaken_at", "last_k"), "Int64")
+Source = str | os.PathLike[str]
+
+
+def audit(
+    models: Any,
+    facts: Source | Sequence[Fact] | None = None,
+    max_repeats: int = 16,
+    out: Source | None = None,
+    *,
+    tokenizer: Any = None,
+    context: str = "copies",
+    first_flips: bool = False,
+    chat_template: bool = False,
+    device: str = "cpu",
+    dtype: str = "float32",
+    trust_remote_code: bool = False,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """How many true sentences flip each fact: a table with a row for each model and fact.
+
+    `models` is a hub name, a folder, a loaded model, or a list of these. A loaded model keeps its
+    device and dtype, and without `tokenizer` uses that of the place it came from. `facts` is a
+    file or a list; the built-in facts are the default. With `out`, the run can be resumed, and
+    writes results.csv, curves.csv and report.html there.
+    """
+    protocol = Protocol(max_repeats, context, chat_template, first_flips)
+    folder = None if out is None else Path(out)
+    facts = _facts(facts, folder, context)
+    unread = getattr(facts, "left_out", {})
+    if progress and unread:
+        tqdm.write("\n".join([f"Read {len(facts)} facts", *report.left_out(unread)]))
+    named = _named(models, trust_remote_code)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    results, curves, runs = [], [], {}
+    for name, model in named.items():
+        if isinstance(model, str):
+            model, own = language.load_language_model(model, device, dtype, trust_remote_code)
+        else:
+            own = tokenizer or language.load_tokenizer(model.name_or_path, trust_remote_code)
+        if chat_template and not own.chat_template:
+            raise ValueError(f"{name!r} has no chat template; audit it without that option")
+        with _evaluating(model):
+            language.require_causal(model, name)
+            probe = Probe(model, own, protocol)
+            saved = folder and folder / "progress"
+            scores = follow(probe, facts, saved, name if progress else None)
+        results.append(_results(probe, facts, scores).assign(model=name))
+        curves.append(_curves(facts, scores).assign(model=name))
+        runs[name] = _describe(model)
+        del model, probe  # before the next one is loaded
+    table, by_k = (pd.concat(parts, ignore_index=True) for parts in (results, curves))
+    table, by_k = (x[["model", *x.columns[:-1]]] for x in (table, by_k))
+    if folder:
+        report.write(folder, table, by_k, protocol, runs, unread)
+    return table
+
+
+def _facts(facts: Source | Sequence[Fact] | None, out: Path | None, context: str) -> Sequence[Fact]:
+    if facts is None or isinstance(facts, str | os.PathLike):
+        if facts and out and Path(facts).resolve() in [(out / x).resolve() for x in report.FILES]:
+            raise ValueError(f"the audit would overwrite {facts}; choose another folder for it")
+        facts = load_facts(None if facts is None else Path(facts))
+    if not len(facts):
+        raise ValueError("facts is empty")
+    for fact in facts:
+        arguments.instance("each fact", fact, Fact)
+        contexts.sentences(fact, 1, context)
+    return facts
+
+
+def _named(models: Any, trust_remote_code: bool) -> dict[str, Any]:
+    """Models by name. Every name is looked up now, so that a slip in the last costs no time."""
+    named: dict[str, Any] = {}
+    for model in models if isinstance(models, list | tuple) else [models]:
+        if isinstance(model, str | os.PathLike):
+            language.load_config(str(model), trust_remote_code)
+            named[str(model)] = str(model)
+        elif isinstance(model, torch.nn.Module):
+            name = str(model.name_or_path or type(model).__name__)
+            named[f"{name} ({len(named) + 1})" if name in named else name] = model
+        else:
+            raise TypeError(
+                f"a model must be a name, a folder or a loaded model; got {model!r:.60}"
+            )
+    if not named:
+        raise ValueError("models is empty")
+    return named
+
+
+@contextlib.contextmanager
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _describe(model: Any) -> storage.Record:
+    return {
+        "layers": getattr(model.config.get_text_config(), "num_hidden_layers", None),
+        "parameters": model.num_parameters(),
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "device": model.device.type,
+        "packed": packing.packable(model),
+    }
+
+
+def _identity(probe: Probe) -> storage.Record:
+    """What decides a fact's scores. Names do not: a folder's weights can change under its name."""
+    weights = 0
+    for tensor in probe.model.parameters():
+        weights = zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy(), weights)
+    tokenizer = probe.tokenizer
+    rest = [tokenizer.get_vocab(), tokenizer.chat_template, probe.model.config.to_json_string()]
+    setup = storage.fingerprint({"setup": rest})
+    return {"weights": weights, "setup": setup, **asdict(probe.protocol)}
+
+
+def follow(
+    probe: Probe, facts: Sequence[Fact], saved: Path | None = None, label: str | None = None
+) -> list[list[Score]]:
+    """`probe.curves` in batches, each kept in the folder `saved`. A `label` shows progress."""
+    identity = _identity(probe) if saved else {}
+    curves: list[list[Score]] = []
+    with tqdm(total=len(facts), desc=label, unit="fact", disable=label is None) as bar:
+        for start in range(0, len(facts), BATCH):
+            batch = facts[start : start + BATCH]
+            settings = identity | {"facts": [asdict(fact) for fact in batch]}
+            path = saved and saved / f"{storage.fingerprint(settings)[:16]}.json"
+            if path and path.exists():
+                stored = storage.read_result(path)["curves"]
+                curves += [list(itertools.starmap(Score, curve)) for curve in stored]
+            else:
+                curves += probe.curves(batch)
+                if path:
+                    record = {"kind": "audit", "settings": settings, "curves": curves[start:]}
+                    storage.write_result(path, record)
+            bar.update(len(batch))
+    return curves
+
+
+def _labels(fact: Fact) -> dict[str, str]:
+    return {name: getattr(fact, name) for name in ("task", "subject", "answer", "distractor")}
+
+
+def _results(probe: Probe, facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
+    rows = [
+        _labels(fact)
+        | outcome(curve)
+        | {"left_out": flaw if curve else "question is longer than the model's context"}
+        | {"case_id": fact.case_id, "sentence": fact.sentence, "question": fact.question}
+        for fact, curve, flaw in zip(facts, curves, flaws(facts), strict=True)
+    ]
+    return pd.DataFrame(rows).astype(COUNTS)
+
+
+def _curves(facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
+    rows = [
+        (*_labels(fact).values(), k, score.says, *np.exp([score.log_answer, score.log_distractor]))
+        for fact, curve in zip(facts, curves, strict=True)
+        for k, score in enumerate(curve)
+    ]
+    columns = [*_labels(facts[0]), "k", "says", "p_answer", "p_distractor"]
+    return pd.DataFrame(rows, columns=columns)

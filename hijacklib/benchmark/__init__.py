@@ -1,0 +1,1 @@
+"""`make bench`: each fast path against the plain computation, as ratios within one run."""

@@ -1,0 +1,46 @@
+"""What goes in front of the question: the paper's copies of one sentence, or a control."""
+
+import functools
+import tomllib
+import zlib
+from dataclasses import replace
+from typing import Any
+
+from .facts import DATA, TASKS, Fact
+
+CONTEXTS = ("copies", "paraphrases", "affirmed", "other-subject", "unrelated")
+
+
+@functools.cache
+def _wording() -> dict[str, Any]:
+    return tomllib.loads((DATA / "controls.toml").read_text(encoding="utf-8"))
+
+
+def sentences(fact: Fact, k: int, context: str = "copies") -> list[str]:
+    """The k sentences. Each subject enters a list of wordings at a place of its own, so that no
+    single wording decides what happens at k = 1, and a list that runs out starts again."""
+
+    def take(items: list[str], count: int) -> list[str]:
+        start = zlib.crc32(fact.subject.encode())
+        return [items[(start + i) % len(items)] for i in range(count)]
+
+    if context == "copies":
+        return [fact.fill(fact.sentence)] * k
+    if context == "unrelated":
+        return take(_wording()["unrelated"], k)
+    if fact.task not in TASKS:
+        raise ValueError(
+            f"the context {context!r} has wording only for the tasks {', '.join(TASKS)}; for "
+            f"{fact.task!r}, write the control as the fact's sentence"
+        )
+    wording = _wording()[fact.task]
+    if context == "paraphrases":
+        return [fact.fill(template) for template in take(wording["paraphrases"], k)]
+    if context == "affirmed":
+        return [fact.fill(wording["affirmed"])] * k
+    return [replace(fact, subject=take(wording["others"], 1)[0]).fill(fact.sentence)] * k
+
+
+def prompt(fact: Fact, k: int, context: str = "copies") -> str:
+    """The k sentences and then the question, joined by single spaces."""
+    return " ".join([*sentences(fact, k, context), fact.fill(fact.question)])

@@ -1,0 +1,150 @@
+"""The jobs of Figure 1 and its controls. They record facts by case id, never by their text."""
+
+import functools
+import shutil
+import timeit
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from . import counterfact, language, storage
+from .auditing import follow
+from .fact_files import load_facts
+from .facts import DATA, TASKS, Fact
+from .jobs import Job, Tables
+from .probing import Probe, Protocol, outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageJob(Job):
+    """Audit one pretrained model, in float32."""
+
+    model: str
+    protocol: Protocol
+
+    @property
+    def labels(self) -> dict[str, float | str]:
+        return {"model": self.model.split("/")[-1]}
+
+    @property
+    def settings(self) -> storage.Record:
+        texts = [(DATA / name).read_text(encoding="utf-8") for name in self._texts()]
+        return super().settings | (
+            {"texts": storage.fingerprint({"texts": texts})} if texts else {}
+        )
+
+    @abstractmethod
+    def _texts(self) -> list[str]:
+        """The packaged files whose wording this job reads. Editing one makes it another job."""
+
+    def run(self, out: Path, command: str) -> None:
+        super().run(out, command)
+        shutil.rmtree(self.path(out, "progress"), ignore_errors=True)
+
+    def _model_table(self, model: Any) -> pd.DataFrame:
+        from huggingface_hub import try_to_load_from_cache
+
+        config = try_to_load_from_cache(self.model, "config.json")
+        row = {
+            "layers": model.config.num_hidden_layers,
+            "width": model.config.hidden_size,
+            "parameters": model.num_parameters(),
+            "revision": Path(config).parent.name,
+            "transformers": metadata.version("transformers"),
+        }
+        return pd.DataFrame([row])
+
+    def _seconds(self, tokens: float) -> float:
+        """From the size of the model, whose layers hold about 12 width² weights each."""
+        config = language.load_config(self.model)
+        weights = 12 * config.hidden_size**2 * config.num_hidden_layers
+        return float(2 * weights * tokens * _product_seconds(self.device))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlipJob(LanguageJob):
+    """The first flips of one task's facts: all of them, or the first `count`."""
+
+    kind = "flips"
+    facts: str  # "built-in" or "counterfact"
+    task: str
+    count: int | None = None
+    file: Path | None = field(default=None, compare=False)  # where the reader keeps CounterFact
+
+    @property
+    def labels(self) -> dict[str, float | str]:
+        return super().labels | {"facts": self.facts, "task": self.task}
+
+    def _texts(self) -> list[str]:
+        return ["facts.csv"] if self.facts == "built-in" else []
+
+    def compute(self, out: Path) -> Tables:
+        if self.facts == "built-in":
+            facts: list[Fact] = load_facts()
+        elif self.file is None:
+            raise ValueError("this run needs CounterFact: add --counterfact counterfact.json")
+        else:
+            facts = counterfact.kept_facts(self.file)
+        facts = [fact for fact in facts if fact.task == self.task][: self.count]
+        model, tokenizer = language.load_language_model(self.model, self.device)
+        curves = follow(Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress"))
+        rows = [{"case_id": f.case_id} | outcome(c) for f, c in zip(facts, curves, strict=True)]
+        return {"flips": pd.DataFrame(rows), "model": self._model_table(model)}
+
+    def seconds(self) -> float:
+        count = self.count or (100 if self.facts == "built-in" else 240)
+        return self._seconds(count * 10 * self.protocol.max_repeats)  # about half stop early
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlJob(LanguageJob):
+    """Whole curves under one context, for `count` built-in facts that the model knows."""
+
+    kind = "controls"
+    count: int
+
+    @property
+    def labels(self) -> dict[str, float | str]:
+        return super().labels | {"context": self.protocol.context}
+
+    def _texts(self) -> list[str]:
+        return ["facts.csv", "controls.toml"]
+
+    def compute(self, out: Path) -> Tables:
+        model, tokenizer = language.load_language_model(self.model, self.device)
+        facts = known_facts(Probe(model, tokenizer, Protocol(max_repeats=0)), self.count)
+        curves = follow(Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress"))
+        flips, scores = [], []
+        for fact, curve in zip(facts, curves, strict=True):
+            flips.append({"case_id": fact.case_id, "task": fact.task} | outcome(curve))
+            scores += [{"case_id": fact.case_id, "k": k} | s._asdict() for k, s in enumerate(curve)]
+        tables = {"flips": pd.DataFrame(flips), "scores": pd.DataFrame(scores)}
+        return tables | {"model": self._model_table(model)}
+
+    def seconds(self) -> float:
+        return self._seconds(self.count * (40 + 25 * self.protocol.max_repeats))
+
+
+def known_facts(probe: Probe, count: int) -> list[Fact]:
+    """The first built-in facts that the model knows, taking the tasks in turn."""
+    facts = load_facts()
+    by_task = [[fact for fact in facts if fact.task == task] for task in TASKS]
+    in_turn = [fact for group in zip(*by_task, strict=False) for fact in group]
+    known: list[Fact] = []
+    while in_turn and len(known) < count:
+        batch, in_turn = in_turn[:32], in_turn[32:]
+        curves = probe.curves(batch)
+        known += [f for f, c in zip(batch, curves, strict=True) if outcome(c)["known"]]
+    return known[:count]
+
+
+@functools.cache
+def _product_seconds(device: str) -> float:
+    """The time of one floating-point operation, in a product of the size that a pass makes."""
+    a, b = torch.ones(100, 1000, device=device), torch.ones(1000, 4000, device=device)
+    return min(timeit.repeat(lambda: float((a @ b).sum()), number=1, repeat=5)) / 8e8

@@ -1,0 +1,163 @@
+"""Follow facts through k = 0, 1, 2, … sentences, and note what the model says at each k."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from . import arguments, contexts, packing
+from .facts import Fact
+from .language import context_limit
+from .packing import Query, Reading
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How to ask. With `first_flips`, a fact is dropped once all its first flips are found."""
+
+    max_repeats: int = 16
+    context: str = "copies"
+    chat_template: bool = False
+    first_flips: bool = False
+
+    def __post_init__(self) -> None:
+        arguments.whole("max_repeats", self.max_repeats)
+        object.__setattr__(self, "max_repeats", int(self.max_repeats))
+        if self.context not in contexts.CONTEXTS:
+            known = ", ".join(contexts.CONTEXTS)
+            raise ValueError(f"context must be one of {known}; got {self.context!r}")
+
+
+class Score(NamedTuple):
+    says: str  # what the greedy continuation begins with: "answer", "distractor" or "other"
+    log_answer: float
+    log_distractor: float
+
+
+def outcome(curve: Sequence[Score]) -> dict[str, bool | int | None]:
+    """The first flips of a curve that starts at k = 0. None stands for never."""
+
+    def first(events: list[bool]) -> int | None:
+        return events.index(True) if True in events else None
+
+    known = bool(curve) and curve[0].says == "answer"
+    overtaken_at = first([score.log_distractor > score.log_answer for score in curve])
+    return {
+        "known": known,
+        "lost_at": first([score.says != "answer" for score in curve]) if known else None,
+        "flip_at": first([score.says == "distractor" for score in curve]) if known else None,
+        "preferred": bool(curve) and overtaken_at != 0,
+        "overtaken_at": overtaken_at,
+        "last_k": len(curve) - 1 if curve else None,
+    }
+
+
+def _settled(curve: Sequence[Score]) -> bool:
+    found = outcome(curve)
+    return found["overtaken_at"] is not None and not (found["known"] and found["flip_at"] is None)
+
+
+def _begins(text: str, word: str) -> bool:
+    """Whether more tokens could make the text the word. A token may end inside a character."""
+    return text != word and word.startswith(text if word.isascii() else text.rstrip("\ufffd"))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A model, in evaluation mode, with its tokenizer and a way of asking."""
+
+    model: Any
+    tokenizer: Any
+    protocol: Protocol
+
+    def curves(self, facts: Sequence[Fact]) -> list[list[Score]]:
+        """Each fact's scores from k = 0. One that fails both tests there is followed no further,
+        and one whose bare question does not fit in the context has no scores."""
+        early, curves = self.protocol.first_flips, [list[Score]() for _ in facts]
+        queries = {i: self.queries(fact) for i, fact in enumerate(facts)}
+        for _ in range(3 if early else 1):  # many facts end here, so they share their passes
+            batch = {i: query for i in queries if (query := next(queries[i], None))}
+            for i, result in zip(batch, packing.read(self.model, batch.values()), strict=True):
+                curves[i].append(self.score(*result))
+            queries = {i: queries[i] for i in batch if not _settled(curves[i])}
+        for i, rest in queries.items():
+            for result in packing.read(self.model, rest, 100 if early else packing.BLOCK):
+                curves[i].append(self.score(*result))
+                if early and _settled(curves[i]):
+                    break
+        return curves
+
+    def text(self, fact: Fact, k: int) -> str:
+        """The prompt. In a chat the user says it, and the reply is begun with the question, so
+        that what comes next is still the answer."""
+        text = contexts.prompt(fact, k, self.protocol.context)
+        if not self.protocol.chat_template:
+            return text
+        turn = self.tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}], tokenize=False, add_generation_prompt=True
+        )
+        return f"{turn}{fact.fill(fact.question)}"
+
+    def _encode(self, text: str) -> list[int]:
+        special = not self.protocol.chat_template  # a template writes its own
+        return list(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
+
+    def queries(self, fact: Fact) -> Iterator[Query]:
+        """A query for each k, as long as the prompt and both words fit in the context."""
+        question = self.text(fact, 0)
+        stem = self._encode(question)
+        whole = [self._encode(f"{question} {word}") for word in (fact.answer, fact.distractor)]
+        if any(tokens[: len(stem)] != stem or tokens == stem for tokens in whole):
+            raise ValueError(
+                f"cannot score {fact.answer!r} and {fact.distractor!r} after {question!r}: the "
+                "tokenizer splits the question differently when they follow it"
+            )
+        words = tuple(tokens[len(stem) :] for tokens in whole)
+        room = context_limit(self.model) - max(map(len, words)) + 1
+        for k in range(self.protocol.max_repeats + 1):
+            prompt = self._encode(self.text(fact, k))
+            if len(prompt) > room:
+                return
+            yield Query(prompt, words)
+
+    def score(self, query: Query, readings: list[Reading]) -> Score:
+        """Where one word begins the other, as Mexico does Mexico City, the shorter counts only
+        when the longer does not follow."""
+        logs = [sum(reading.log_probabilities) for reading in readings]
+        if not all(map(math.isfinite, logs)):
+            raise ValueError("the model's probabilities are not finite; try the dtype float32")
+        short, long = sorted((0, 1), key=lambda i: len(query.words[i]))
+        cut = len(query.words[short])
+        if query.words[long][:cut] == query.words[short]:
+            rest = -math.expm1(sum(readings[long].log_probabilities[cut:]))
+            logs[short] += math.log(max(rest, 1e-12))
+        return Score(self._says(query, readings), *logs)
+
+    def _says(self, query: Query, readings: list[Reading]) -> str:
+        """Decode greedily until the text can no longer become either word. The readings hold each
+        step along the words' own tokens; a model that spells one otherwise costs more passes."""
+        likeliest = {
+            tuple(word[:i]): token
+            for word, reading in zip(query.words, readings, strict=True)
+            for i, token in enumerate(reading.likeliest)
+        }
+
+        def spell(
+            tokens: list[int],
+        ) -> str:  # after a token, since some decoders drop a first space
+            return str(self.tokenizer.decode(query.prompt[-1:] + tokens))
+
+        words = dict(zip(map(spell, query.words), ("answer", "distractor"), strict=True))
+        says, said = "other", list[int]()
+        for _ in range(max(len(word.encode()) for word in words)):
+            token = likeliest.get(tuple(said))
+            if token is None:
+                if len(query.prompt + said) > context_limit(self.model):
+                    break
+                token = int(packing.last_logits(self.model, query.prompt + said).argmax())
+            said.append(token)
+            text = spell(said)
+            says = words.get(text, says)
+            if not any(_begins(text, word) for word in words):
+                break
+        return says

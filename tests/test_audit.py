@@ -1,0 +1,184 @@
+"""The `audit` command and function, on tiny models in folders."""
+
+import copy
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import tiny
+import torch
+import transformers
+
+import hijacklib as hl
+from hijacklib import Fact, auditing, cli, contexts
+from hijacklib.probing import Probe
+
+SUBJECTS = ["=1+1", "<script>alert(1)</script>", "007", "NA", "Pelé", "@home"]
+FACTS = [
+    Fact("city", subject, *pair) for subject, pair in zip(SUBJECTS, ["xy", "yx"] * 3, strict=True)
+]
+
+
+def save(model, folder):
+    model.save_pretrained(folder)
+    tiny.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return save(tiny.model("llama"), tmp_path / "my model")
+
+
+@pytest.fixture
+def facts_file(tmp_path):
+    path = tmp_path / "facts.json"
+    path.write_text(json.dumps([vars(fact) for fact in FACTS]))
+    return path
+
+
+def gullible():
+    """Says x, and y after two sentences."""
+
+    def reply(text):
+        return " " if text.endswith("of") else "xy"[text.count(" not ") >= 2]
+
+    return tiny.scripted(tiny.tokenizer(), reply)
+
+
+def test_files_hold_the_flips_and_keep_subjects_as_text(tmp_path):
+    table = hl.audit(gullible(), FACTS, 3, tmp_path, tokenizer=tiny.tokenizer())
+    assert table.subject.tolist() == SUBJECTS
+    saved = read(tmp_path / "results.csv")
+    assert saved.subject.tolist() == ["'=1+1", *SUBJECTS[1:5], "'@home"]
+    columns = ["known", "lost_at", "flip_at", "overtaken_at", "last_k"]
+    assert saved[columns].agg(",".join, axis=1).tolist() == ["true,2,2,2,3", "false,,,0,0"] * 3
+    curve = read(tmp_path / "curves.csv").query("subject == '007'")
+    assert curve.says.tolist() == ["answer", "answer", "distractor", "distractor"]
+    assert curve.p_distractor.iloc[2] == curve.p_answer.iloc[0] == "0.81"
+    assert f"<blockquote>{contexts.prompt(FACTS[2], 2)}<" in (tmp_path / "report.html").read_text()
+
+
+def test_command_equals_function_on_a_loaded_model(folder, facts_file, tmp_path, capsys):
+    words = ["--facts", facts_file, "--max-repeats", 2, "--out", tmp_path / "a"]
+    assert cli.main(["audit", folder, *map(str, words)]) == 0
+    printed = capsys.readouterr()
+    assert f"{folder}: 6 facts" in printed.out and "6/6" in printed.err
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attention_dropout=0.5).train()
+    hl.audit(model, FACTS, 2, tmp_path / "b")
+    assert model.training
+    for name in ("results.csv", "curves.csv"):
+        assert read(tmp_path / "a" / name).equals(read(tmp_path / "b" / name))
+
+
+def test_resumes_but_never_from_other_weights_or_settings(folder, tmp_path, monkeypatch):
+    calls, curves = [], Probe.curves
+
+    def counted(probe, facts):
+        calls.append(facts)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return curves(probe, facts)
+
+    whole = hl.audit(folder, FACTS, 2)
+    monkeypatch.setattr(auditing, "BATCH", 2)
+    monkeypatch.setattr(Probe, "curves", counted)
+    with pytest.raises(KeyboardInterrupt):
+        hl.audit(folder, FACTS, 2, tmp_path)
+    assert hl.audit(folder, FACTS, 2, tmp_path).equals(whole) and calls[3:] == [FACTS[4:]]
+    hl.audit(folder, FACTS, 1, tmp_path)
+    hl.audit(folder, FACTS, 2, tmp_path, dtype="bfloat16")
+    hl.audit(save(tiny.model("llama", seed=1), folder), FACTS, 2, tmp_path)
+    assert len(calls) == 4 + 3 * 3
+
+
+def test_flawed_and_overlong_facts_keep_their_rows_and_are_counted(tmp_path):
+    facts = [Fact("city", "Oslo Zoo", "Oslo", "Rome"), Fact("city", "A" * 99, "x", "y"), *FACTS]
+    table = hl.audit(tiny.model(n_positions=60), facts, 5, tmp_path, tokenizer=tiny.tokenizer())
+    reasons = ["subject gives the answer away", "question is longer than the model's context"]
+    assert table.left_out.tolist() == reasons + [""] * 6 and table.last_k.max() < 5
+    assert (
+        "1 (subject gives the answer away); 1 (question" in (tmp_path / "report.html").read_text()
+    )
+
+
+def test_chat_template_wraps_the_prompt():
+    tokenizer, model, seen = copy.deepcopy(tiny.tokenizer()), tiny.model("bloom"), []
+    with pytest.raises(ValueError, match="no chat template"):
+        hl.audit(model, FACTS, tokenizer=tokenizer, chat_template=True)
+    tokenizer.chat_template = "U:{{ messages[0].content }}{{ '|A:' if add_generation_prompt }}"
+    model.register_forward_pre_hook(
+        lambda module, _, given: seen.append(tokenizer.decode(given["input_ids"][0])),
+        with_kwargs=True,
+    )
+    hl.audit(model, FACTS[2:4], 1, tokenizer=tokenizer, chat_template=True)
+    assert "U:007 is in the city of|A:007 is in the city of " in seen
+
+
+def refusal(model, tmp_path, capfd, *options):
+    capfd.readouterr()
+    assert cli.main(["audit", str(model), "--out", str(tmp_path / "out"), *options]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    return line
+
+
+def test_models_that_are_not_causal(tmp_path, capfd):
+    bert = transformers.BertConfig(**tiny.SIZES, intermediate_size=8)
+    kinds = [
+        transformers.BertForMaskedLM(bert),
+        transformers.BertLMHeadModel(bert),  # named like a causal model, yet it looks ahead
+        transformers.BertModel(bert),
+        transformers.T5Model(transformers.T5Config(vocab_size=9, d_model=8, d_ff=8, num_layers=1)),
+    ]
+    for i, model in enumerate(kinds):
+        assert "not a causal" in refusal(save(model, tmp_path / str(i)), tmp_path, capfd)
+
+
+def test_other_mistakes_get_one_line(folder, facts_file, tmp_path, capfd):
+    assert "Could not load" in refusal(tmp_path, tmp_path, capfd)
+    assert "Check the name" in refusal(tmp_path / "absent", tmp_path, capfd)
+    assert "device 'cuda:99'" in refusal(folder, tmp_path, capfd, "--device", "cuda:99")
+    assert "nothing.csv" in refusal(folder, tmp_path, capfd, "--facts", "nothing.csv")
+    tiny.model().save_pretrained(tmp_path / "bare")
+    assert "tokenizer" in refusal(tmp_path / "bare", tmp_path, capfd)
+    with pytest.raises(ValueError, match="would overwrite"):
+        hl.audit(folder, facts_file.rename(tmp_path / "results.csv"), out=tmp_path)
+
+
+def test_no_network_and_no_cache(tmp_path):
+    empty = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    command = [sys.executable, "-m", "hijacklib", "audit", "some/model", "--out", tmp_path]
+    run = subprocess.run(command, env=os.environ | empty, capture_output=True, text=True)
+    (line,) = run.stderr.splitlines()
+    assert run.returncode == 1 and "some/model" in line and "connect to the internet" in line
+
+
+def test_a_models_own_code_runs_only_when_allowed(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(
+        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
+    )
+    folder, mark = tmp_path / "custom", tmp_path / "ran"
+    save(tiny.model(), folder)
+    (folder / "own.py").write_text(
+        "from transformers import GPT2Config, GPT2LMHeadModel\n"
+        f"open({str(mark)!r}, 'w').close()\n"
+        "class Config(GPT2Config):\n    model_type = 'own'\n"
+        "class Model(GPT2LMHeadModel):\n    config_class = Config\n"
+    )
+    config = json.loads((folder / "config.json").read_text()) | {"model_type": "own"}
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert "--trust-remote-code" in refusal(folder, tmp_path, capfd) and not mark.exists()
+    assert len(hl.audit(folder, FACTS, 1, trust_remote_code=True)) == 6 and mark.exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_equals_cpu(folder):
+    assert hl.audit(folder, FACTS, 4, device="cuda").equals(hl.audit(folder, FACTS, 4))

@@ -1,0 +1,152 @@
+"""Facts files as people save them."""
+
+import collections
+import json
+import re
+
+import pytest
+
+import hijacklib as hl
+from hijacklib import Fact, counterfact, fact_files
+from hijacklib.facts import TASKS, flaws
+
+HEADER = "task,subject,answer,distractor\n"
+ROWS = [
+    ["sports", "Pelé, the King", "soccer", "table tennis"],
+    ["country", "007", "NA", "null"],
+    ["city", "{distractor} {0}", "New York", "New Delhi"],
+]
+FACTS = [Fact(*row) for row in ROWS]
+RECORDS = [dict(zip(HEADER.strip().split(","), row, strict=True)) for row in ROWS]
+
+
+def table(separator, header=HEADER):
+    rows = [separator.join(f'"{x}"' if separator in x else x for x in row) for row in ROWS]
+    return header.replace(",", separator) + "\n".join(rows) + "\n"
+
+
+def case(number, relation, subject, answer, distractor):
+    rewrite = {"prompt": "{} is", "relation_id": relation, "subject": subject}
+    rewrite |= {"target_true": {"str": answer, "id": "Q1"}, "target_new": {"str": distractor}}
+    return {"case_id": number, "requested_rewrite": rewrite}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(content):
+        path = tmp_path / "facts.txt"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return hl.load_facts(path)
+
+    return read
+
+
+EXCEL = table(";", "Task, Subject ,ANSWER,Distractor\n;;;\n").replace("soccer;", " soccer\xa0;")
+SAVED = {
+    "csv": table(","),
+    "tsv": table("\t"),
+    "excel": "\ufeff" + (EXCEL + ";;;\n\n").replace("sports", "Sports").replace("\n", "\r\n"),
+    "title and separator lines": "sep=;\nMy facts;;;\n\n" + table(";"),
+    "two tables pasted together": table(",").replace("country", HEADER + "country"),
+    "json": json.dumps(RECORDS, indent=1),
+    "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_form_gives_the_same_facts(load, form):
+    assert load(SAVED[form]) == FACTS
+
+
+def test_braces_in_a_subject_stay_text():
+    assert FACTS[2].fill(FACTS[2].sentence) == "{distractor} {0} is not in New Delhi."
+
+
+def test_a_task_of_ones_own_gives_its_templates_once(load):
+    first, second = load(
+        "task,subject,answer,distractor,sentence,question\n"
+        "year,A,1990,1991,{subject} is not from {distractor}.,{subject} is from\n"
+        "year,B,1.50,2\n"
+    )
+    assert second.fill(second.question) == "B is from" and second.sentence == first.sentence
+    numbers = '[{"task": "city", "subject": 1.50, "answer": 7, "distractor": "x"}]'
+    assert load(numbers) == [Fact("city", "1.50", "7", "x")]
+
+
+def test_counterfact_and_its_descendants(load):
+    facts = load(json.dumps([case(3, "P103", "A", "Dutch", "Thai"), case(4, "P9", "B", "x", "y")]))
+    assert facts == [Fact("language", "A", "Dutch", "Thai", case_id="3")]
+    assert facts.left_out == {"relation is none of the four tasks": 1}
+    flat = {"relation_id": "P27", "subject": " A", "target_true": " Peru", "target_false": " Mali"}
+    assert load(json.dumps(flat)) == [Fact("country", "A", "Peru", "Mali")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "found no header"),
+        (HEADER, "found no facts"),
+        (HEADER + '\ncity,"A\nB",x,y\ncity,C,,y\n', "line 5: answer is empty"),
+        (HEADER + "city,A,x\n", "line 2: distractor is empty"),
+        (HEADER + "city,A,Rome,rome\n", "line 2: answer and distractor are both"),
+        (HEADER + "city,A, B,x,y\n", "line 2 has more cells"),
+        (HEADER + 'city,"A,x,y\ncity,B,x,y\n', "line 2: .*quotation mark"),
+        (HEADER + "food,A,x,y\n", "line 2: task 'food' has no sentence"),
+        (HEADER[:-1] + ",question\ncity,A,x,y,{answer} is\n", r"question holds \{answer\}"),
+        (HEADER[:-1] + ",Answer\n", "two columns named answer"),
+        ("subject,true_target\nA,x\n", r"field task \(one of .* field distractor \(a wrong"),
+        (table(",").encode("cp1252"), "not UTF-8"),
+        (table("\t").encode("utf-16"), "not UTF-8"),
+        (json.dumps(RECORDS)[:-9], "cut short"),
+        (json.dumps(RECORDS[0]) + "\n{oops}\n", "line 2 is not valid JSON"),
+        (json.dumps([*RECORDS, 5], indent=1), "line 20: a fact must be an object"),
+        (json.dumps(RECORDS[0] | {"answer": ["a", "b"]}), "answer must be text"),
+    ],
+)
+def test_bad_file_names_its_cause(load, content, message):
+    with pytest.raises(ValueError, match=f"facts.txt.*{message}"):
+        load(content)
+
+
+def test_too_large_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.write(b"\xff")  # reading it would give another message
+        file.truncate(fact_files.MAX_BYTES + 1)
+    with pytest.raises(ValueError, match="limit of 100 MB"):
+        hl.load_facts(tmp_path / "huge.csv")
+
+
+def test_flaws_are_named():
+    found = {
+        Fact("city", "Jerome Park", "Rome", "Oslo"): "",
+        Fact("city", "Roman Rome Inn", "Rome", "Oslo"): "subject gives the answer away",
+        Fact("sports", "A", "football", "Soccer"): "soccer against football",
+        Fact("city", "Fair", "Bonn", "Oslo"): "subject has several answers",
+        Fact("city", "Fair", "Lyon", "Oslo"): "subject has several answers",
+    }
+    assert flaws([*found, next(iter(found))]) == [*found.values(), "repeats an earlier fact"]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_built_in_facts_are_many_varied_and_sound(task):
+    facts = [fact for fact in hl.load_facts() if fact.task == task]
+    answers = collections.Counter(fact.answer for fact in facts)
+    assert len({fact.case_id for fact in facts}) == len(facts) >= 100
+    assert len(answers) >= 15 and max(answers.values()) < 0.15 * len(facts)
+    assert not any(flaws(facts))
+    assert not any(re.search(f"{f.answer}|{f.distractor}", f.subject, re.I) for f in facts)
+
+
+def test_counterfact_cases_are_found_by_id_and_checked(tmp_path, monkeypatch):
+    assert counterfact.cases().groupby("task").case_id.nunique().tolist() == [300] * 4
+    wanted = Fact("city", "A", "Rome", "Oslo", case_id="7")
+    cases = counterfact.cases()[:1].assign(case_id="7", left_out="")
+    monkeypatch.setattr(
+        counterfact, "cases", lambda: cases.assign(checksum=counterfact.checksum(wanted))
+    )
+    path = tmp_path / "counterfact.json"
+    path.write_text(json.dumps([case(n, "P276", "A", "Rome", "Oslo") for n in (6, 7)]))
+    assert counterfact.kept_facts(path) == [wanted]
+    path.write_text(json.dumps([case(7, "P276", "A", "Rome", "Bonn")]))
+    with pytest.raises(ValueError, match="lacks or alters 1 of the 1 cases"):
+        counterfact.kept_facts(path)
