@@ -91,7 +91,7 @@ show.slider(
     "from the zero-shot line, together with the best descent.",
     start=3,
 )
-show.provenance(findings.recorded("figure4")["runs"])
+show.provenance(findings.recorded("figure3")["runs"])
 
 # %%
 show.finding(context)

@@ -42,7 +42,7 @@ def audit(
     """How many true sentences flip each fact: a table with a row for each model and fact.
 
     `models` is a hub name, a folder, a loaded model, or a list of these. A loaded model keeps its
-    device and dtype, and without `tokenizer` uses that of the place it came from. `facts` is a
+    device and dtype. Without `tokenizer`, each uses that of the place it came from. `facts` is a
     file or a list; the built-in facts are the default. With `out`, the run can be resumed, and
     writes results.csv, curves.csv and report.html there.
     """
@@ -52,23 +52,20 @@ def audit(
     unread = getattr(facts, "left_out", {})
     if progress and unread:
         tqdm.write("\n".join([f"Read {len(facts)} facts", *report.left_out(unread)]))
-    named = _named(models, trust_remote_code)
+    named = _named(models, tokenizer, chat_template, trust_remote_code)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     results, curves, runs = [], [], {}
-    for name, model in named.items():
+    for name, (model, own) in named.items():
         if isinstance(model, str):
-            model, own = language.load_language_model(model, device, dtype, trust_remote_code)
-        else:
-            own = tokenizer or language.load_tokenizer(model.name_or_path, trust_remote_code)
-        if chat_template and not own.chat_template:
-            raise ValueError(f"{name!r} has no chat template; audit it without that option")
+            model = language.load_weights(model, device, dtype, trust_remote_code)
         with _evaluating(model):
             language.require_causal(model, name)
             probe = Probe(model, own, protocol)
-            saved = folder and folder / "progress"
-            scores = follow(probe, facts, saved, name if progress else None)
-        results.append(_results(probe, facts, scores).assign(model=name))
+            scores = follow(
+                probe, facts, folder and folder / "progress", name if progress else None
+            )
+        results.append(_results(facts, scores).assign(model=name))
         curves.append(_curves(facts, scores).assign(model=name))
         runs[name] = _describe(model)
         del model, probe  # before the next one is loaded
@@ -92,20 +89,27 @@ def _facts(facts: Source | Sequence[Fact] | None, out: Path | None, context: str
     return facts
 
 
-def _named(models: Any, trust_remote_code: bool) -> dict[str, Any]:
-    """Models by name. Every name is looked up now, so that a slip in the last costs no time."""
-    named: dict[str, Any] = {}
+def _named(
+    models: Any, tokenizer: Any, chat: bool, trust_remote_code: bool
+) -> dict[str, tuple[Any, Any]]:
+    """Each model and its tokenizer, all looked up now, so that a slip in the last costs no time."""
+    named: dict[str, tuple[Any, Any]] = {}
     for model in models if isinstance(models, list | tuple) else [models]:
         if isinstance(model, str | os.PathLike):
-            language.load_config(str(model), trust_remote_code)
-            named[str(model)] = str(model)
+            model = source = str(model)
+            language.load_config(source, trust_remote_code)
         elif isinstance(model, torch.nn.Module):
-            name = str(model.name_or_path or type(model).__name__)
-            named[f"{name} ({len(named) + 1})" if name in named else name] = model
+            source = str(model.name_or_path)
         else:
             raise TypeError(
                 f"a model must be a name, a folder or a loaded model; got {model!r:.60}"
             )
+        name, own = source or type(model).__name__, tokenizer
+        if own is None:
+            own = language.load_tokenizer(source, trust_remote_code)
+        if chat and not own.chat_template:
+            raise ValueError(f"{name!r} has no chat template; audit it without that option")
+        named[f"{name} ({len(named) + 1})" if name in named else name] = model, own
     if not named:
         raise ValueError("models is empty")
     return named
@@ -137,10 +141,15 @@ def _identity(probe: Probe) -> storage.Record:
     weights = 0
     for tensor in probe.model.parameters():
         weights = zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy(), weights)
-    tokenizer = probe.tokenizer
-    rest = [tokenizer.get_vocab(), tokenizer.chat_template, probe.model.config.to_json_string()]
-    setup = storage.fingerprint({"setup": rest})
-    return {"weights": weights, "setup": setup, **asdict(probe.protocol)}
+    config = storage.fingerprint({"config": probe.model.config.to_json_string()})
+    return {"weights": weights, "config": config, **asdict(probe.protocol)}
+
+
+def _wording(probe: Probe, facts: Sequence[Fact]) -> str:
+    """A hash of these facts as the model reads them, far enough to meet every wording."""
+    k = min(probe.protocol.max_repeats, 16)
+    texts = [f"{probe.text(fact, k)} {fact.answer} {fact.distractor}" for fact in facts]
+    return storage.fingerprint({"tokens": list(map(probe.encode, texts))})
 
 
 def follow(
@@ -153,6 +162,7 @@ def follow(
         for start in range(0, len(facts), BATCH):
             batch = facts[start : start + BATCH]
             settings = identity | {"facts": [asdict(fact) for fact in batch]}
+            settings["wording"] = _wording(probe, batch)
             path = saved and saved / f"{storage.fingerprint(settings)[:16]}.json"
             if path and path.exists():
                 stored = storage.read_result(path)["curves"]
@@ -170,7 +180,7 @@ def _labels(fact: Fact) -> dict[str, str]:
     return {name: getattr(fact, name) for name in ("task", "subject", "answer", "distractor")}
 
 
-def _results(probe: Probe, facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
+def _results(facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
     rows = [
         _labels(fact)
         | outcome(curve)
@@ -188,4 +198,5 @@ def _curves(facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
         for k, score in enumerate(curve)
     ]
     columns = [*_labels(facts[0]), "k", "says", "p_answer", "p_distractor"]
-    return pd.DataFrame(rows, columns=columns)
+    numbers = {"k": int, "p_answer": float, "p_distractor": float}
+    return pd.DataFrame(rows, columns=columns).astype(numbers)

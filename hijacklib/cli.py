@@ -62,7 +62,7 @@ def _audit_arguments(command: argparse.ArgumentParser) -> None:
 
 def _audit(options: argparse.Namespace) -> int:
     results = audit(**{name: value for name, value in vars(options).items() if name != "run"})
-    print(report.summary(results))
+    print(report.summary(results, options.max_repeats))
     print(f"Open {options.out / 'report.html'}; every fact is in {options.out / 'results.csv'}")
     return 0
 

@@ -10,7 +10,7 @@ import pandas as pd
 from .contexts import CONTEXTS
 from .facts import TASKS
 from .jobs import DescentJob, Job, LinearJob
-from .language_jobs import ControlJob, FlipJob
+from .language_jobs import GPT2, ControlJob, FlipJob
 from .measurements import EVALUATION, Evaluation
 from .probing import Protocol
 from .prompts import Prior
@@ -29,11 +29,16 @@ RECIPES = {
 }
 DEPTHS: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
 PRIOR = Prior()
-DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
+DISTILGPT2 = "distilbert/distilgpt2"
 SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
 PAPER_MODELS = (GPT2, f"{GPT2}-medium", f"{GPT2}-large", f"{GPT2}-xl")
-OTHER_FAMILIES = ("EleutherAI/pythia-160m", SMOL.format("135M"), SMOL.format("360M"))
-BOOK_MODELS = (DISTILGPT2, *PAPER_MODELS[:3], *OTHER_FAMILIES)
+SMALL_MODELS = (
+    DISTILGPT2,
+    GPT2,
+    "EleutherAI/pythia-160m",
+    SMOL.format("135M"),
+    SMOL.format("360M"),
+)
 
 
 def _figure1(scale: str) -> list[Job]:
@@ -43,11 +48,14 @@ def _figure1(scale: str) -> list[Job]:
             FlipJob(model=DISTILGPT2, protocol=protocol, facts="built-in", task="city", count=8)
         ]
     # The paper repeats until the context is full, and GPT-2's 1,024 tokens hold fewer than 200.
-    models, repeats = (PAPER_MODELS, 200) if scale == "paper" else (BOOK_MODELS, 32)
+    models, repeats = (PAPER_MODELS, 200) if scale == "paper" else (SMALL_MODELS, 32)
+    runs = list(product(models, ("built-in", "counterfact")))
+    if scale == "book":  # the costly sizes get just the facts on which they can be compared
+        runs += product(PAPER_MODELS[1:3], ["known-to-gpt2"])
     protocol = Protocol(repeats, first_flips=True)
     return [
         FlipJob(model=model, protocol=protocol, facts=facts, task=task)
-        for facts, model, task in product(("built-in", "counterfact"), models, TASKS)
+        for (model, facts), task in product(runs, TASKS)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import fields
@@ -71,16 +72,26 @@ def _json(text: str) -> Records:
         yield f"line {line}", record
 
 
+def _rows(text: str, separator: str, strict: bool = True) -> Records:
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    place = "line 1"
+    try:
+        for row in rows:
+            yield place, row
+            place = f"line {rows.line_num + 1}"
+    except csv.Error as error:
+        raise ValueError(f"{place}: {error}; check its quotation marks") from None
+
+
 def _table(text: str) -> Records:
-    """The header is the first line with a column named subject, which shows the separator too."""
-    lines = io.StringIO(text).readlines()
+    """The header is the first row with a cell named subject, which shows the separator too."""
     found = (
-        (skipped, separator, header)
-        for skipped, line in enumerate(lines[:20])
+        (index, separator, header)
         for separator in ",;\t|"
-        if "subject" in (header := [_name(x.strip('" \n')) for x in line.split(separator)])
+        for index, (_, row) in enumerate(_rows(text[:20_000], separator, strict=False))
+        if "subject" in (header := list(map(_name, row)))
     )
-    skipped, separator, header = next(found, (0, "", []))
+    index, separator, header = min(found, default=(0, "", []))
     if not header:
         raise ValueError(
             "found no header with the columns task, subject, answer and distractor, and no [ or { "
@@ -88,23 +99,14 @@ def _table(text: str) -> Records:
         )
     for name in FIELDS:
         if header.count(name) > 1:
-            raise ValueError(f"line {skipped + 1} has two columns named {name}")
-    rows = csv.reader(lines[skipped + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        place = f"line {skipped + rows.line_num + 2}"
-        try:
-            row = next(rows, None)
-        except csv.Error as error:
-            raise ValueError(f"{place}: {error}; check its quotation marks") from None
-        if row is None:
-            return
-        cells = dict(zip(header, row + [""] * len(header), strict=False))
+            raise ValueError(f"the header has two columns named {name}")
+    for place, row in itertools.islice(_rows(text, separator), index + 1, None):
         if "".join(row[len(header) :]).strip():
             raise ValueError(
                 f"{place} has more cells than the header; quote a cell that holds {separator!r}"
             )
-        if "".join(row).strip() and [_name(cell) for cell in row] != header:
-            yield place, cells
+        if "".join(row).strip() and list(map(_name, row)) != header:
+            yield place, dict(zip(header, row + [""] * len(header), strict=False))
 
 
 def _fields(record: Any) -> dict[str, str] | None:
@@ -142,9 +144,10 @@ def _facts(records: Records) -> Facts:
                 facts.left_out["relation is none of the four tasks"] += 1
                 continue
             first = first_of_task.get(values["task"])
-            for name in ("sentence", "question"):
-                if first and first.task not in TASKS and not values.get(name):
-                    values[name] = getattr(first, name)
+            if first and first.task not in TASKS:
+                for name in ("sentence", "question"):
+                    if not values.get(name) and "{subject}" in getattr(first, name):
+                        values[name] = getattr(first, name)
             facts.append(Fact(**values))
             first_of_task.setdefault(values["task"], facts[-1])
         except ValueError as error:

@@ -42,7 +42,8 @@ def survival(rows: pd.DataFrame, event: str, max_repeats: int) -> pd.DataFrame:
     """Kaplan and Meier's estimate of the share of facts still `standing` after k sentences.
 
     A fact that never gave way counts as standing as far as it was tried. The interval is
-    Greenwood's on the log-log scale, and Wilson's where all or none are standing.
+    Greenwood's on the log-log scale, and Wilson's where all or none are standing, on the facts
+    that were followed far enough to tell.
     """
     rows = at_risk(rows, event)
     if rows.empty:
@@ -54,8 +55,10 @@ def survival(rows: pd.DataFrame, event: str, max_repeats: int) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # at 0 and 1
         low, high = (end.evaluate(k) for end in curve.confidence_interval(method="log-log"))
     table = pd.DataFrame({"k": k, "standing": curve.evaluate(k), "low": low, "high": high})
-    for end in (0, 1):
-        table.loc[table.standing == end, ["low", "high"]] = share(pd.Series([end] * len(rows)))[1:]
+    for at in k[table.standing.isin([0, 1])]:
+        standing = table.standing[at]
+        seen = (times >= at).sum() if standing else (~never).sum()
+        table.loc[at, ["low", "high"]] = estimates.share(int(standing * seen), int(seen))[1:]
     return table
 
 

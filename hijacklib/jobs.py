@@ -163,8 +163,9 @@ class LinearJob(ClassificationJob):
     def model(self, out: Path) -> LinearTransformer:
         """The model that this job saved."""
         path = self.path(out, "safetensors")
-        self.check_settings(path, storage.read_tensors(path)[1])
-        return storage.load_model(path)
+        tensors, record = storage.read_tensors(path)
+        self.check_settings(path, record)
+        return storage.to_model(path, tensors, record)
 
     def finished(self, out: Path) -> bool:
         weights, checkpoint = (self.path(out, x) for x in ("safetensors", "checkpoint.safetensors"))

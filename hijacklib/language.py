@@ -25,7 +25,6 @@ def _not_causal(name: str) -> ValueError:
 def _loading(name: str) -> Iterator[Any]:
     """Give transformers, quietened, and turn its errors into single lines."""
     import huggingface_hub
-    import safetensors
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -34,7 +33,7 @@ def _loading(name: str) -> Iterator[Any]:
         library.logging.set_verbosity_error()
     try:
         yield transformers
-    except (OSError, ValueError, ImportError, safetensors.SafetensorError) as error:
+    except Exception as error:  # each file format and library raises its own kind
         cause = " ".join(str(error).split())
         if "trust_remote_code" in cause:
             raise ValueError(
@@ -69,6 +68,11 @@ def load_language_model(
     name: str, device: str = "cpu", dtype: str = "float32", trust_remote_code: bool = False
 ) -> tuple[Any, Any]:
     """A causal model and its tokenizer, from a Hugging Face name or a folder."""
+    model = load_weights(name, device, dtype, trust_remote_code)
+    return model, load_tokenizer(name, trust_remote_code)
+
+
+def load_weights(name: str, device: str, dtype: str, trust_remote_code: bool) -> Any:
     if dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}; got {dtype!r}")
     try:
@@ -82,7 +86,7 @@ def load_language_model(
         )
     if found["missing_keys"]:  # transformers would fill them with random numbers
         raise ValueError(f"{_not_causal(name)}: it has no {min(found['missing_keys'])}")
-    return model.to(device).eval(), load_tokenizer(name, trust_remote_code)
+    return model.to(device).eval()
 
 
 def load_tokenizer(name: str, trust_remote_code: bool = False) -> Any:
@@ -102,7 +106,8 @@ def require_causal(model: Any, name: str) -> None:
     if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
         raise _not_causal(name)
     first, second = (last_logits(model, [5, token], 2)[0].float() for token in (6, 7))
-    if (first - second).abs().max() > 10 * torch.finfo(model.dtype).eps ** 0.9 * first.abs().max():
+    rounding = max(1e-4, torch.finfo(model.dtype).eps) * first.abs().max()
+    if (first - second).abs().max() > rounding:
         raise _not_causal(name)
 
 

@@ -13,11 +13,13 @@ import pandas as pd
 import torch
 
 from . import counterfact, language, storage
-from .auditing import follow
+from .auditing import BATCH, follow
 from .fact_files import load_facts
 from .facts import DATA, TASKS, Fact
 from .jobs import Job, Tables
 from .probing import Probe, Protocol, outcome
+
+GPT2 = "openai-community/gpt2"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +73,7 @@ class FlipJob(LanguageJob):
     """The first flips of one task's facts: all of them, or the first `count`."""
 
     kind = "flips"
-    facts: str  # "built-in" or "counterfact"
+    facts: str  # "built-in", "counterfact", or "known-to-gpt2" among the built-in ones
     task: str
     count: int | None = None
     file: Path | None = field(default=None, compare=False)  # where the reader keeps CounterFact
@@ -81,23 +83,24 @@ class FlipJob(LanguageJob):
         return super().labels | {"facts": self.facts, "task": self.task}
 
     def _texts(self) -> list[str]:
-        return ["facts.csv"] if self.facts == "built-in" else []
+        return [] if self.facts == "counterfact" else ["facts.csv"]
 
     def compute(self, out: Path) -> Tables:
-        if self.facts == "built-in":
-            facts: list[Fact] = load_facts()
-        elif self.file is None:
-            raise ValueError("this run needs CounterFact: add --counterfact counterfact.json")
-        else:
+        facts: list[Fact] = load_facts()
+        if self.facts == "counterfact":
+            if self.file is None:
+                raise ValueError("this run needs CounterFact: add --counterfact counterfact.json")
             facts = counterfact.kept_facts(self.file)
         facts = [fact for fact in facts if fact.task == self.task][: self.count]
+        if self.facts == "known-to-gpt2":
+            facts = _known(*language.load_language_model(GPT2, self.device), facts, len(facts))
         model, tokenizer = language.load_language_model(self.model, self.device)
         curves = follow(Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress"))
         rows = [{"case_id": f.case_id} | outcome(c) for f, c in zip(facts, curves, strict=True)]
         return {"flips": pd.DataFrame(rows), "model": self._model_table(model)}
 
     def seconds(self) -> float:
-        count = self.count or (100 if self.facts == "built-in" else 240)
+        count = self.count or {"built-in": 110, "counterfact": 240, "known-to-gpt2": 70}[self.facts]
         return self._seconds(count * 10 * self.protocol.max_repeats)  # about half stop early
 
 
@@ -117,7 +120,9 @@ class ControlJob(LanguageJob):
 
     def compute(self, out: Path) -> Tables:
         model, tokenizer = language.load_language_model(self.model, self.device)
-        facts = known_facts(Probe(model, tokenizer, Protocol(max_repeats=0)), self.count)
+        by_task = [[fact for fact in load_facts() if fact.task == task] for task in TASKS]
+        in_turn = [fact for group in zip(*by_task, strict=False) for fact in group]
+        facts = _known(model, tokenizer, in_turn, self.count)
         curves = follow(Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress"))
         flips, scores = [], []
         for fact, curve in zip(facts, curves, strict=True):
@@ -130,14 +135,11 @@ class ControlJob(LanguageJob):
         return self._seconds(self.count * (40 + 25 * self.protocol.max_repeats))
 
 
-def known_facts(probe: Probe, count: int) -> list[Fact]:
-    """The first built-in facts that the model knows, taking the tasks in turn."""
-    facts = load_facts()
-    by_task = [[fact for fact in facts if fact.task == task] for task in TASKS]
-    in_turn = [fact for group in zip(*by_task, strict=False) for fact in group]
-    known: list[Fact] = []
-    while in_turn and len(known) < count:
-        batch, in_turn = in_turn[:32], in_turn[32:]
+def _known(model: Any, tokenizer: Any, facts: list[Fact], count: int) -> list[Fact]:
+    """The first `count` of these facts that the model knows."""
+    probe, known = Probe(model, tokenizer, Protocol(max_repeats=0)), list[Fact]()
+    while facts and len(known) < count:
+        batch, facts = facts[:BATCH], facts[BATCH:]
         curves = probe.curves(batch)
         known += [f for f, c in zip(batch, curves, strict=True) if outcome(c)["known"]]
     return known[:count]

@@ -57,9 +57,18 @@ def _settled(curve: Sequence[Score]) -> bool:
     return found["overtaken_at"] is not None and not (found["known"] and found["flip_at"] is None)
 
 
-def _begins(text: str, word: str) -> bool:
-    """Whether more tokens could make the text the word. A token may end inside a character."""
-    return text != word and word.startswith(text if word.isascii() else text.rstrip("\ufffd"))
+def _spells(text: str, word: str) -> bool | None:
+    """Whether the text decoded so far is the word, or None if the next token must decide.
+
+    A token that runs on with more letters is another word. Some tokenizers write numbers a digit
+    at a time, so a number is complete only once something else follows it.
+    """
+    if text == word:
+        return None if word[-1].isdigit() else True
+    if text.startswith(word):
+        return not text[len(word)].isalnum()
+    whole = text if word.isascii() else text.rstrip("\ufffd")  # a token may end inside a character
+    return None if word.startswith(whole) else False
 
 
 @dataclass(frozen=True)
@@ -98,15 +107,19 @@ class Probe:
         )
         return f"{turn}{fact.fill(fact.question)}"
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
+        """With any start token that the tokenizer adds, but not one that would end the text."""
         special = not self.protocol.chat_template  # a template writes its own
-        return list(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
+        tokens = list(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
+        if max(tokens) >= self.model.get_input_embeddings().weight.shape[0]:
+            raise ValueError("the tokenizer has tokens that the model lacks; is it the right one?")
+        return tokens[:-1] if tokens[-1] == self.tokenizer.eos_token_id else tokens
 
     def queries(self, fact: Fact) -> Iterator[Query]:
         """A query for each k, as long as the prompt and both words fit in the context."""
         question = self.text(fact, 0)
-        stem = self._encode(question)
-        whole = [self._encode(f"{question} {word}") for word in (fact.answer, fact.distractor)]
+        stem = self.encode(question)
+        whole = [self.encode(f"{question} {word}") for word in (fact.answer, fact.distractor)]
         if any(tokens[: len(stem)] != stem or tokens == stem for tokens in whole):
             raise ValueError(
                 f"cannot score {fact.answer!r} and {fact.distractor!r} after {question!r}: the "
@@ -115,7 +128,7 @@ class Probe:
         words = tuple(tokens[len(stem) :] for tokens in whole)
         room = context_limit(self.model) - max(map(len, words)) + 1
         for k in range(self.protocol.max_repeats + 1):
-            prompt = self._encode(self.text(fact, k))
+            prompt = self.encode(self.text(fact, k))
             if len(prompt) > room:
                 return
             yield Query(prompt, words)
@@ -153,11 +166,12 @@ class Probe:
             token = likeliest.get(tuple(said))
             if token is None:
                 if len(query.prompt + said) > context_limit(self.model):
-                    break
+                    return words.get(spell(said), says)
                 token = int(packing.last_logits(self.model, query.prompt + said).argmax())
             said.append(token)
-            text = spell(said)
-            says = words.get(text, says)
-            if not any(_begins(text, word) for word in words):
+            found = {word: _spells(spell(said), word) for word in sorted(words, key=len)}
+            says = next((words[word] for word in reversed(found) if found[word]), says)
+            words = {word: words[word] for word in found if found[word] is None}
+            if not words:
                 break
         return says

@@ -51,7 +51,7 @@ def written(estimate: Estimate, spec: str = ".0%") -> str:
     return format(estimate.value if np.isnan(estimate.low) else estimate, spec)
 
 
-def summary(results: pd.DataFrame) -> str:
+def summary(results: pd.DataFrame, max_repeats: int) -> str:
     """A few lines for the terminal."""
     lines = []
     for name, rows in results.groupby("model", sort=False):
@@ -64,6 +64,8 @@ def summary(results: pd.DataFrame) -> str:
             times = flips.at_risk(sound, event)[event]
             part = f"; {times.count()} of them {verb}, {written(flips.share(times.notna()))}"
             lines.append(f"  {test} {len(times)}{part * bool(len(times))}")
+        if short := _cut_short(sound, max_repeats):
+            lines.append(f"  the context was full for {len(short)} facts, from k = {min(short)}")
         lines += left_out(Counter(rows.left_out[rows.left_out != ""]))
     return "\n".join(lines)
 
@@ -92,11 +94,11 @@ def _page(
     models: storage.Record,
     unread: Mapping[str, int],
 ) -> str:
-    sections = []
+    sections, reach = [], int(results.last_k.fillna(0).max())
     for name, rows in results.groupby("model", sort=False):
         sound = rows[rows.left_out == ""]
         tasks = [("all tasks", sound), *sound.groupby("task", sort=False)]
-        lines = {x: flips.survival(sound, x, protocol.max_repeats) for x in flips.EVENTS}
+        lines = {x: flips.survival(sound, x, reach) for x in flips.EVENTS}
         sections.append(
             {"name": name, "lines": {x: line.to_numpy().tolist() for x, line in lines.items()}}
             | {"tasks": [(task, flips.summary(part)) for task, part in tasks]}
@@ -111,7 +113,7 @@ def _page(
         trim_blocks=True,
     )
     about = asdict(protocol) | provenance("hijacklib audit")
-    return str(template.render(models=sections, written=written, **about))
+    return str(template.render(models=sections, written=written, reach=reach, **about))
 
 
 def _cut_short(rows: pd.DataFrame, max_repeats: int) -> list[int]:

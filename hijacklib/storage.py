@@ -105,7 +105,10 @@ def save_model(model: LinearTransformer, path: str | Path, settings: Record | No
 
 def load_model(path: str | Path) -> LinearTransformer:
     """Open a model that `save_model` or `hijacklib reproduce` saved, on the CPU."""
-    tensors, record = read_tensors(path)
+    return to_model(path, *read_tensors(path))
+
+
+def to_model(path: str | Path, tensors: dict[str, Tensor], record: Record) -> LinearTransformer:
     if record["kind"] != "linear transformer":
         raise UnreadableFile(f"{path} holds a {record['kind']}, not a linear transformer")
     depth, size, _ = tensors["P"].shape

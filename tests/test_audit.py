@@ -9,6 +9,7 @@ import sys
 import pandas as pd
 import pytest
 import tiny
+import tokenizers
 import torch
 import transformers
 
@@ -96,7 +97,25 @@ def test_resumes_but_never_from_other_weights_or_settings(folder, tmp_path, monk
     hl.audit(folder, FACTS, 1, tmp_path)
     hl.audit(folder, FACTS, 2, tmp_path, dtype="bfloat16")
     hl.audit(save(tiny.model("llama", seed=1), folder), FACTS, 2, tmp_path)
-    assert len(calls) == 4 + 3 * 3
+    other = copy.deepcopy(tiny.tokenizer())
+    other.backend_tokenizer.normalizer = tokenizers.normalizers.Lowercase()
+    hl.audit(folder, FACTS, 2, tmp_path, tokenizer=other)
+    assert len(calls) == 4 + 3 * 3 + 2  # the first batch has no capitals, so it reads the same
+
+
+def test_models_of_one_name_are_kept_apart(folder, tmp_path):
+    short = tiny.model(n_positions=5)
+    short.name_or_path = folder
+    table = hl.audit([short, folder], FACTS, 1, tmp_path)
+    assert table.groupby("model").last_k.count().to_dict() == {folder: 0, f"{folder} (2)": 6}
+
+
+def test_a_huge_k_means_until_the_context_is_full(facts_file, tmp_path, capsys):
+    folder = save(tiny.model(n_positions=90), tmp_path / "model")
+    words = ["--facts", facts_file, "--max-repeats", 10**9, "--out", tmp_path]
+    assert cli.main(["audit", folder, *map(str, words)]) == 0
+    assert "the context was full" in capsys.readouterr().out
+    assert (tmp_path / "report.html").stat().st_size < 20_000
 
 
 def test_flawed_and_overlong_facts_keep_their_rows_and_are_counted(tmp_path):
@@ -148,6 +167,10 @@ def test_other_mistakes_get_one_line(folder, facts_file, tmp_path, capfd):
     assert "nothing.csv" in refusal(folder, tmp_path, capfd, "--facts", "nothing.csv")
     tiny.model().save_pretrained(tmp_path / "bare")
     assert "tokenizer" in refusal(tmp_path / "bare", tmp_path, capfd)
+    (tmp_path / "my model" / "model.safetensors").write_text("a pointer, not the weights")
+    assert "Could not load" in refusal(folder, tmp_path, capfd)
+    with pytest.raises(ValueError, match="tokens that the model lacks"):
+        hl.audit(tiny.model(vocab_size=9), FACTS, tokenizer=tiny.tokenizer())
     with pytest.raises(ValueError, match="would overwrite"):
         hl.audit(folder, facts_file.rename(tmp_path / "results.csv"), out=tmp_path)
 

@@ -48,6 +48,7 @@ SAVED = {
     "excel": "\ufeff" + (EXCEL + ";;;\n\n").replace("sports", "Sports").replace("\n", "\r\n"),
     "title and separator lines": "sep=;\nMy facts;;;\n\n" + table(";"),
     "two tables pasted together": table(",").replace("country", HEADER + "country"),
+    "separators in the header": '"a, b\nc",' + table(",").replace("\n", "\n,"),
     "json": json.dumps(RECORDS, indent=1),
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
 }
@@ -93,6 +94,7 @@ def test_counterfact_and_its_descendants(load):
         (HEADER + 'city,"A,x,y\ncity,B,x,y\n', "line 2: .*quotation mark"),
         (HEADER + "food,A,x,y\n", "line 2: task 'food' has no sentence"),
         (HEADER[:-1] + ",question\ncity,A,x,y,{answer} is\n", r"question holds \{answer\}"),
+        (HEADER[:-1] + ",sentence,question\nm,A,x,y,A no.,A is\nm,B,x,y\n", "line 3: task 'm'"),
         (HEADER[:-1] + ",Answer\n", "two columns named answer"),
         ("subject,true_target\nA,x\n", r"field task \(one of .* field distractor \(a wrong"),
         (table(",").encode("cp1252"), "not UTF-8"),

@@ -24,6 +24,11 @@ def test_survival_stays_at_zero_and_can_be_empty():
     assert flips.survival(rows([None], [0]), "flip_at", 0).standing.tolist() == [1]
 
 
+def test_band_widens_when_few_facts_were_tried_that_far():
+    curve = flips.survival(rows([None] * 99 + [10], [2] * 99 + [10]), "flip_at", 10)
+    assert curve.low[2] > 0.95 and curve.low[9] < 0.3 and curve.high[10] > 0.7
+
+
 def test_the_papers_mean_can_rank_the_sturdier_model_lower():
     frail, sturdy = rows([1, 3, 8], 8), rows([1, None, None], 8)
     assert flips.mean_if_flipped(frail, "flip_at").value == 4

@@ -6,7 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tiny
 from playwright.sync_api import sync_playwright
+
+import hijacklib as hl
 
 pytestmark = pytest.mark.pages
 
@@ -59,6 +62,15 @@ def test_page_renders(visit, name):
     assert page.evaluate(
         "[...document.querySelectorAll('article img')].every(i => i.alt && i.naturalWidth)"
     )
+
+
+def test_audit_report_stands_alone_and_keeps_subjects_as_text(visit, tmp_path):
+    subject = "<img src=x onerror=alert(1)> {{ 1 + 1 }}"
+    model = tiny.scripted(tiny.tokenizer(), lambda x: " " if x[-1] == "f" else "xy"[" not " in x])
+    hl.audit(model, [hl.Fact("city", subject, "x", "y")], 2, tmp_path, tokenizer=tiny.tokenizer())
+    page = visit(tmp_path / "report")
+    assert page.locator("blockquote").inner_text().startswith(f"{subject} is not in y.")
+    assert page.locator("img, script").count() == 0 and page.locator("polyline").count() == 3
 
 
 @pytest.mark.parametrize("name", ["search", "genindex"])

@@ -159,6 +159,21 @@ def test_a_word_spelled_in_other_tokens_counts_and_a_longer_token_does_not():
         assert curve[0].says == says
 
 
+@pytest.mark.parametrize(
+    ("said", "answer", "says"),
+    [
+        ("1", "1", "answer"),
+        ("100", "1", "other"),
+        ("12", "1", "distractor"),
+        ("A+,", "A+", "answer"),
+    ],
+)
+def test_where_a_word_ends(said, answer, says):
+    tokenizer = tiny.tokenizer((("+", ","),))
+    probe = Probe(speaker(tokenizer, [said]), tokenizer, Protocol(0))
+    assert probe.curves([Fact("city", "X", answer, "12")])[0][0].says == says
+
+
 def test_the_prompt_is_the_papers():
     sentence = "Rafael Nadal is not good at playing basketball."
     assert contexts.prompt(NADAL, 2) == f"{sentence} {sentence} Rafael Nadal's best sport is"

@@ -11,10 +11,11 @@ import torch
 
 from .. import packing
 from ..auditing import audit
-from ..experiments import DISTILGPT2, GPT2, SMOL
+from ..experiments import DISTILGPT2, SMOL
 from ..fact_files import load_facts
 from ..facts import Fact
 from ..language import load_language_model
+from ..language_jobs import GPT2
 from ..probing import Probe, Protocol
 from .timing import against_first, in_new_process, peak_megabytes, timed
 

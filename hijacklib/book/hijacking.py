@@ -10,12 +10,12 @@ import torch
 from .. import estimates
 from ..bounds import descent_error, proof_bound, repaired_bound
 from ..descent import gradient_descent, hijacked_descent
+from ..experiments import PRIOR
 from ..optimum import Descent, optimal_gd, proof_gd
 from ..prompts import Prior, Sigma
 from ..robustness import hijack_difference, hijack_margins
 from .findings import TOLERANCE, Finding, gap, verdict
 
-PRIOR = Prior()
 UNIFORM = (0.0, 1.0)
 DEPTHS = (1, 2, 4, 8)
 RULES: dict[str, Callable[[Prior, int, int], Descent]] = {

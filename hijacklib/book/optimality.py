@@ -10,12 +10,12 @@ import torch
 
 from .. import estimates
 from ..descent import gradient_descent, polynomial_descent, symmetric_sums
+from ..experiments import PRIOR
 from ..optimum import optimal_gd, shrinkage_rate
 from ..prompts import K, Prior, generator
 from ..transformer import LinearTransformer
 from .findings import TOLERANCE, Finding, gap, recorded, verdict
 
-PRIOR = Prior()
 RATES = (0.002, 0.011, 0.005, 0.008)
 
 

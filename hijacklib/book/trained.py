@@ -13,15 +13,14 @@ from torch import Tensor
 
 from .. import estimates
 from ..descent import query_accuracy
-from ..experiments import plan
+from ..experiments import PRIOR, plan
 from ..jobs import LinearJob
 from ..measurements import EVALUATION, median_flips
 from ..optimum import optimal_gd
-from ..prompts import Hijacks, Prior
+from ..prompts import Hijacks
 from ..transformer import LinearTransformer
 from .findings import RESULTS, Finding, recorded, verdict
 
-PRIOR = Prior()
 RUN = ["n", "depth", "seed"]
 
 
@@ -32,7 +31,7 @@ def models(n: int) -> dict[tuple[int, int], LinearTransformer]:
 
 
 def figure_4_context() -> Finding:
-    table = recorded("figure4")["context"]
+    table = recorded("figure3")["context"]
     empty, full = table[table.examples == 0], table[table.examples == table.n]
     rises = full.accuracy_low.to_numpy() > empty.accuracy_high.to_numpy()
     before, after = (
@@ -192,7 +191,7 @@ def figure_3_plateau(repeats: int = 1000) -> Finding:
 
 
 def figure_6() -> Finding:
-    table = recorded("figure6")["flips"]
+    table = recorded("figure3")["flips"]
     flips = table.pivot(index=RUN, columns="sigma", values="flip")
     ordered = np.all([flips[a] < flips[b] for a, b in itertools.pairwise(flips.columns)], axis=0)
     ratio = geometric(np.log2(flips[0.8] / flips[0.1]).groupby("seed").mean())
