@@ -11,7 +11,7 @@ from .robustness import Array
 
 
 @functools.lru_cache(maxsize=2)
-def _geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array, Array]:
+def geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array, Array]:
     """Draw <w*, β*>, <x⊥, β*> and ‖x⊥‖², at a cost free of d, and a uniform number for σ."""
     rng, d, v = np.random.default_rng(0), prior.d, prior.variance
     along = np.sqrt(d) + np.sqrt(v) * rng.standard_normal(samples)
@@ -25,7 +25,7 @@ def descent_error(descent: Descent, repeats: float, sigma: Sigma = 0.1) -> estim
     """The share of hijacked prompts on which the margin (D.2) is not positive."""
     arguments.real("repeats", repeats)
     low, high = sigma_range(sigma)
-    t, u, square, place = _geometry(descent.prior)
+    t, u, square, place = geometry(descent.prior)
     c = descent.scale
     kept = (1 - descent.rate * repeats * square) ** descent.depth
     margin = c * (low + (high - low) * place) * t - 1 + kept * (1 + c * u)
@@ -40,7 +40,7 @@ def _base(descent: Descent, repeats: float) -> float:
 
 def proof_bound(descent: Descent, repeats: float) -> float:
     """Where the proof of Theorem 4.5 ends, for σ uniform on (0, 1), with its own constants."""
-    t, *_ = _geometry(descent.prior)
+    t, *_ = geometry(descent.prior)
     threshold = (1 - _base(descent, repeats) ** descent.depth) / (descent.scale * t)
     return float(threshold.clip(0, 1).mean())
 
@@ -50,7 +50,7 @@ def repaired_bound(descent: Descent, repeats: float) -> float:
 
     It keeps the <x⊥, β*> that the proof drops. It needs c ≤ 1 and a narrow prior.
     """
-    t, u, *_ = _geometry(descent.prior)
+    t, u, *_ = geometry(descent.prior)
     c1 = np.mean(1 / (descent.scale * t))
     c2 = c1 - np.mean(np.maximum(-u, 0) / t)
     if t.min() <= 0 or c2 <= 0 or not 0 < descent.scale <= 1:

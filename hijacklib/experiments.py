@@ -118,6 +118,16 @@ def _recipes(scale: str) -> list[Job]:
     return _linear(scale, recipes[scale], (10,), (1, 2), 5, Prior(5))
 
 
+def _map(scale: str) -> list[Job]:
+    """Settings on both sides of the depth map's boundary, picked from the map of descent alone."""
+    settings = [(40, 0.01), (400, 0.01), (400, 0.1), (100, 0.3)][: 1 if scale == "quick" else None]
+    return [
+        job
+        for n, v in settings
+        for job in _linear(scale, RECIPES[scale], [n], (1, 8), 5, Prior(variance=v))
+    ]
+
+
 EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "figure1": _figure1,
     "controls": _controls,
@@ -127,6 +137,7 @@ EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "figure6": _trained,
     "longer": _longer,
     "recipes": _recipes,
+    "map": _map,
 }
 
 
