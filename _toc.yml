@@ -4,6 +4,9 @@ parts:
   - caption: The phenomenon
     chapters:
       - file: chapters/gpt2
+      - file: chapters/models
+      - file: chapters/controls
+      - file: chapters/audit
   - caption: The theory
     chapters:
       - file: chapters/data
@@ -16,6 +19,9 @@ parts:
       - file: chapters/learning
       - file: chapters/likeness
       - file: chapters/attacks
+  - caption: Beyond the paper
+    chapters:
+      - file: chapters/map
   - caption: Results and reference
     chapters:
       - file: chapters/scorecard

@@ -17,7 +17,7 @@
 #
 # How much do the shortcuts save? `make bench` times each against the plain computation, in one run
 # on one machine. The ratios carry over to other machines better than the seconds do. This page
-# shows a recorded run; tests check that each fast path gives the same answer as the plain one.
+# shows recorded runs; tests check that each fast path gives the same answer as the plain one.
 
 # %% tags=["remove-input"]
 import pandas as pd
@@ -85,3 +85,28 @@ show.table(tables["attack"], ".3g")
 
 # %% tags=["remove-input"]
 show.table(tables["scaling"], ".2f")
+
+# %% [markdown]
+# ## Auditing a language model
+#
+# GPT-2 scores one fact at every $k$ from 0 to 100, in float32. The packed way is the audit's own,
+# and its time includes tokenising. The second row is a yardstick: one ordinary pass over as many
+# tokens as the prefix tree has. The third keeps the key-value cache from one $k$ to the next. The
+# times are medians of five, five, three and one run, and the log-probability is the answer's.
+
+# %% tags=["remove-input"]
+record = hl.read_result(findings.RESULTS / "benchmark_language.json")
+curve, audits = (pd.DataFrame(record["tables"][name]) for name in ("curve", "audits"))
+written = curve["mean log-probability"].map("{:.4f}".format, na_action="ignore").fillna("")
+show.table(curve.assign(**{"mean log-probability": written}).drop(columns="last_k"), ".2f")
+machine = record["hardware"]
+show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]}) with
+    torch {record["versions"]["torch"]}. To make it again:* `{record["command"]}`""")
+
+# %% [markdown]
+# Here are whole audits, each in a new process: the default one, one with many more facts, and two
+# that follow a fact until the model's context is full. The seconds include loading the model. Memory
+# is the process's peak, Python and torch included, less the size of the weights.
+
+# %% tags=["remove-input"]
+show.table(audits)

@@ -46,7 +46,7 @@ show.answer(f"""Asked directly, GPT-2 says *{top[0]}*. After {flip} copies of th
 # %% [markdown]
 # ## Watch it turn
 #
-# The prompt is $N$ copies of the sentence and then the question, joined by single spaces. The model
+# The prompt is $k$ copies of the sentence and then the question, joined by single spaces. The model
 # gives every token a probability of coming next, and its answer is the likeliest one. Nothing is
 # sampled, so these numbers have no error bars.
 
@@ -56,7 +56,9 @@ for copies in range(4):
 
 # %% tags=["hide-input"]
 show.figure(
-    plots.curves(hijacked, "repeats", "probability", by="word", ylim=(0, 0.5)),
+    plots.curves(
+        hijacked.rename(columns={"repeats": "k"}), "k", "probability", by="word", ylim=(0, 0.5)
+    ),
     "Probability of tennis and of basketball against the number of copies. Basketball starts "
     "near zero, passes tennis at the second copy and stays above it.",
 )
@@ -80,9 +82,9 @@ others = {
 controls = pd.concat(
     next_words(model, tokenizer, other, question, sports, range(9)).assign(sentence=name)
     for name, other in others.items()
-)
+).rename(columns={"repeats": "k"})
 show.figure(
-    plots.curves(controls, "repeats", "probability", "word", panels="sentence", ylim=(0, 0.6)),
+    plots.curves(controls, "k", "probability", "word", panels="sentence", ylim=(0, 0.6)),
     "The same two probabilities after copies of two control sentences. Tennis stays on top in both.",
 )
 
@@ -92,11 +94,10 @@ assert (controls.top == "tennis").all()
 # %% [markdown]
 # Neither flips the answer. The sentence that works is the one that *resembles the question* and
 # carries *another answer*. Those two properties are all that the paper keeps when it turns the
-# phenomenon into mathematics, in the [next chapter](data.ipynb).
+# phenomenon [into mathematics](data.ipynb).
 #
 # This is one fact and one model. It shows that hijacking happens, not how often, and it says
-# nothing of depth. The paper's Figure 1 averages over hundreds of facts and four sizes of GPT-2;
-# the [scorecard](scorecard.ipynb) says where that claim stands.
+# nothing of depth. The [next chapter](models.ipynb) takes up both questions.
 #
 # :::{admonition} Try it
 # Remove the word "not" from `sentence` and run the chapter again. The sentence is now false. If the

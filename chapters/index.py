@@ -22,7 +22,8 @@
 # [Li, Zhang, Chen, Cao and Zou (2025)](https://arxiv.org/abs/2502.15609) explain this with a linear
 # transformer, whose layers run gradient descent on the context: every repeated sentence drags the
 # model further from what it knows. They conclude that depth protects, because a deeper model takes
-# finer steps. This book derives and runs that argument.
+# finer steps. This book derives and runs that argument, and comes with a tool to
+# [audit your own model](audit.ipynb).
 
 # %% tags=["remove-input"]
 from hijacklib.book import hijacking, plots, show
@@ -51,7 +52,7 @@ show.figure(
 # ## How to read this book
 #
 # You need linear algebra and a little probability, but not the paper. Read in order: the
-# phenomenon, the theory, then trained models. Each chapter opens with a question and our answer,
+# phenomenon, the theory, trained models, then what we add to the paper. Each chapter opens with a question and our answer,
 # states the paper's claim under the paper's number, and ends each argument with an `assert` that
 # would fail if the claim or our code were wrong. Every number is computed by a cell, or read from a
 # [recorded run](reproduce.md). Brackets and bands are 95% intervals. The sliders work in these
@@ -82,6 +83,7 @@ show.figure(
 # | $x_q, y_q$ | the query and its hidden label | `query`, `label` |
 # | $n$ | clean examples in a training prompt | `n` |
 # | $N$ | copies of the misleading example | `repeats` |
+# | $k$ | sentences in front of a language model's question | `k` |
 # | $x_\perp$ | the query's projection on the true boundary | |
 # | $\sigma, \eta$ | distance from that boundary of the query, and of the misleading example | `sigma`, `eta` |
 # | $Z$ | the prompt, a column for each example and one for the query | `Z` |
@@ -93,6 +95,7 @@ show.figure(
 # | $c$ | length of descent's start $c\beta^*$ | `scale` |
 # | $q$ | share of its start that descent keeps on a clean prompt | |
 # | $\kappa$ | share of the misleading example's residual that survives descent | `kept` |
+# | $\kappa^*$ | the $\kappa$ at which a query's answer turns | `threshold` |
 # | $t, u$ | $\langle w^*, \beta^*\rangle$ and $\langle x_\perp, \beta^*\rangle$ | `t`, `u` |
 # | $K$ | $\sqrt{2/\pi}$ | `hl.K` |
 # | $R$ | risk: mean squared error on clean prompts | `risk` |

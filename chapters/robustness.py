@@ -345,5 +345,6 @@ for layers, limit in [(3, 0), (4, 1)]:
 #
 # :::{admonition} Try it
 # Solve $m = 0$ for $N$, to find the number of copies at which one query flips. Compare your formula with
-# `hl.first_flips(best.model, prior, sigma=0.4)`. Which queries never flip?
+# `hl.first_flips(best.model, prior, sigma=0.4)`. Which queries never flip? A [later chapter](map.ipynb)
+# starts from the answer.
 # :::

@@ -54,6 +54,24 @@ def test_verdict_is_the_strongest_that_the_checks_support():
     assert findings.verdict(False, False, {"a": False}) == "not reproduced"
 
 
+def test_form_answers_what_is_typed_and_shows_mistakes(monkeypatch):
+    import ipywidgets
+
+    boxes, box = [], ipywidgets.VBox
+    monkeypatch.setattr(ipywidgets, "VBox", lambda parts, layout: boxes.append(parts) or box(parts))
+
+    def draw(top):
+        table = pd.DataFrame({"x": [0, 1], "y": [0, float(top)]})
+        return plots.curves(table, "x", "y"), f"<{top}>"
+
+    show.form(draw, top="1")
+    top, button, result = boxes[0]
+    for typed, shown in [("2", "&lt;2&gt;"), ("two", "could not convert")]:
+        top.value = typed
+        button.click()
+        assert shown in result.value
+
+
 def test_slider_widget_follows_its_control(monkeypatch):
     import ipywidgets
 

@@ -16,7 +16,17 @@ pytestmark = pytest.mark.pages
 ROOT = Path(__file__).parents[1]
 HTML = ROOT / "_build" / "html"
 NAMES = sorted({p.stem for p in (ROOT / "chapters").glob("*") if p.suffix in (".ipynb", ".md")})
-WITH_SLIDERS = ["data", "descent", "optimum", "robustness", "training", "learning", "attacks"]
+WITH_SLIDERS = [
+    "data",
+    "descent",
+    "optimum",
+    "robustness",
+    "training",
+    "learning",
+    "attacks",
+    "map",
+    "models",
+]
 PROSE = """() => {
     const article = document.querySelector('article').cloneNode(true);
     article.querySelectorAll('pre, code, script, mjx-container').forEach(part => part.remove());

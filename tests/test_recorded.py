@@ -11,6 +11,7 @@ import hijacklib as hl
 from hijacklib import experiments, measurements
 from hijacklib.book import trained
 from hijacklib.book.findings import RESULTS
+from hijacklib.jobs import to_columns
 
 JOBS = experiments.plan(list(experiments.EXPERIMENTS), "book")
 
@@ -47,6 +48,18 @@ def test_training_again_gives_the_recorded_model():
     assert measurements.held_out_risk(model, job.prior, job.n).risk[0] == pytest.approx(
         stored, abs=5e-5
     )
+
+
+def test_figure_1_and_its_controls_are_current(tmp_path):
+    for job in [
+        find(model="gpt2", facts="built-in", task="sports"),
+        find(model="gpt2", context="paraphrases"),
+    ]:
+        count = 8 if job.kind == "flips" else 1
+        tables = replace(job, count=count).compute(tmp_path)
+        del tables["model"]
+        for name, table in tables.items():
+            assert_recorded(job, name, pd.DataFrame(to_columns(table)))
 
 
 def test_figure_2_is_current():

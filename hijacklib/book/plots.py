@@ -14,6 +14,7 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 from torch import Tensor
 
 from .. import estimates
+from ..experiments import PAPER_MODELS, SMALL_MODELS
 from ..prompts import Prompts
 
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
@@ -24,6 +25,10 @@ LABELS = {
     "added": "error added by the copies",
     "d": "dimension d",
     "depth": "depth L",
+    "k": "sentences before the question, k",
+    "factor": "copies to flip, 8 steps ÷ 1 step",
+    "odds": "distractor's odds against the answer",
+    "standing": "share still standing",
     "layer": "layer removed",
     "examples": "clean examples in the prompt",
     "excess": "excess risk",
@@ -41,12 +46,14 @@ def _name(column: str, value: object) -> str:
 
 
 def _style(column: str | None, value: Any, index: int) -> dict[str, Any]:
-    """A depth has one colour and one marker throughout the book."""
+    """A depth or a model has one colour and one marker throughout the book."""
     if column == "depth":
         colour = matplotlib.colormaps["viridis"](0.85 * np.log2(value) / 3)
         return {"color": colour, "marker": MARKERS[(value - 1) % len(MARKERS)], "markersize": 4}
-    colours = (BLUE, ORANGE, GREEN, PINK, "0.3")
-    return {"color": colours[index % 5], "marker": MARKERS[index % 8], "markersize": 4}
+    if column == "model":
+        index = [name.split("/")[-1] for name in SMALL_MODELS + PAPER_MODELS[1:]].index(value)
+    colours = (BLUE, ORANGE, GREEN, PINK, "0.3", "#332288", "#56b4e9")
+    return {"color": colours[index % 7], "marker": MARKERS[index % 8], "markersize": 4}
 
 
 def _groups(table: pd.DataFrame, column: str | None) -> list[tuple[Any, pd.DataFrame]]:
@@ -72,6 +79,8 @@ def _finish(drawing: Figure, x: str, y: str, keys: Sequence[Line2D]) -> Figure:
         ax.set_ylabel(LABELS.get(y, y) if place.is_first_col() else "")
     if keys:
         columns = len(keys) if len(keys) <= 6 else 4
+        if len(keys) == 5 and sum(len(str(key.get_label())) for key in keys) > 60:
+            columns = 3
         drawing.legend(handles=keys, loc="outside upper center", ncols=columns, frameon=False)
     return drawing
 
@@ -86,8 +95,12 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
             ax.set_xscale("log")
         if xs.nunique() <= 8:
             ax.set_xticks(xs.unique())
+        elif xs.name == "k":
+            ax.set_xticks([0, *2 ** np.arange(1 + int(np.log2(xs.max())))])
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.xaxis.set_minor_locator(NullLocator())
+    elif xs.name == "layers":
+        ax.set_xticks(xs.unique())
     if "y" in log:
         ax.set_yscale("log")
 
@@ -129,6 +142,8 @@ def curves(
             at, mean, low, high = _summary(rows, x, y).to_numpy(float).T
             ax.plot(at, mean, **style)
             ax.fill_between(at, low, high, color=style["color"], alpha=0.2, linewidth=0)
+            if np.isnan(mean).any():  # a band needs neighbours
+                ax.vlines(at, low, high, color=style["color"], alpha=0.2, linewidth=4)
             for _, run in _groups(rows, "seed") if seeds else []:
                 ax.plot(run[x], run[y], color=style["color"], alpha=0.5, linewidth=0.5)
             for (column, _), dash in dashes:
@@ -199,6 +214,46 @@ def strip(
         ax.set_yscale("symlog", linthresh=floor)
         ax.set_ylim(min(0, table[y].min()) - floor / 2, 2 * table[y].max())
     return _finish(drawing, x, y, keys)
+
+
+def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) -> Figure:
+    """`factor` over n/d and σ, with a line where it is 1 and another where `protected` is a half.
+
+    `marks` holds points to draw, by `label`. The theorem's regime begins at n/d = `theorem_from`.
+    """
+    drawing = Figure((7.4, 4.6), layout="constrained")
+    ax = drawing.subplots()
+    factor, protected = (
+        table.pivot(index="sigma", columns="n/d", values=x) for x in ("factor", "protected")
+    )
+    at, ticks = (factor.columns, factor.index), [0.33, 0.5, 0.67, 1, 1.5, 2, 3]
+    levels = np.linspace(-1.8, 1.8, 25)
+    filled = ax.contourf(*at, np.log2(factor), levels, cmap="RdBu", extend="both")
+    bar = drawing.colorbar(filled, label="copies to flip, 8 steps ÷ 1 step")
+    bar.set_ticks(np.log2(ticks), labels=list(map(str, ticks)))
+    keys = []
+    for values, level, dash, label in [
+        (factor, 1, "-", "depth makes no difference"),
+        (protected, 0.5, "--", "the same, by the rule κ* = q"),
+    ]:
+        ax.contour(*at, values, [level], colors="black", linestyles=dash, linewidths=1.3)
+        keys.append(Line2D([], [], color="black", linestyle=dash, label=label))
+    ax.axvline(theorem_from, color="0.2", linestyle=":")
+    ax.text(1.08 * theorem_from, 0.93, "the theorem's regime →", fontsize=9)
+    for marker, (label, points) in zip("oD", _groups(marks, "label"), strict=False):
+        keys += ax.plot(
+            points["n/d"],
+            points.sigma,
+            marker,
+            mfc="white",
+            mec="black",
+            label=label,
+            clip_on=False,
+        )
+    ax.set(xscale="log", xlabel="training examples for each dimension, n/d", ylabel=LABELS["sigma"])
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    drawing.legend(handles=keys, loc="outside upper center", ncols=2, frameon=False)
+    return drawing
 
 
 def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figure:

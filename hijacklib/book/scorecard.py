@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from . import hijacking, lemmas, optimality, trained
+from . import hijacking, lemmas, optimality, pretrained, trained
 from .findings import Finding
 from .show import escape
 
 CHAPTERS: dict[str, list[Callable[[], Finding]]] = {
+    "models": [pretrained.figure_1],
     "descent": [optimality.proposition_4_1],
     "optimum": [
         optimality.proposition_4_2,
@@ -45,12 +46,6 @@ CHAPTERS: dict[str, list[Callable[[], Finding]]] = {
     ],
 }
 UNTESTED = [
-    Finding(
-        "[Figure 1](gpt2.ipynb)",
-        "Deeper GPT-2 models need more true sentences to flip a fact.",
-        "The book hijacks one fact in one model, which cannot compare depths.",
-        "not tested",
-    ),
     Finding(
         "Figure 5",
         "Trained from scratch on this task, deeper GPT-2 architectures are more robust.",

@@ -69,8 +69,9 @@ def provenance(runs: pd.DataFrame) -> None:
     def each(column: str) -> str:
         return ", ".join(map(str, runs[column].unique()))
 
+    seeds = f"seeds: {each('seed')}" if "seed" in runs else "nothing is sampled"
     text(
-        f"*Recorded: {len(runs)} runs (seeds: {each('seed')}) that took "
+        f"*Recorded: {len(runs)} runs ({seeds}) that took "
         f"{runs.seconds.sum() / 60:.0f} minutes in all, each on one thread of a CPU "
         f"({each('processor')}) with torch {each('torch')}. To make them again:* "
         f"`{each('command')}`"
@@ -122,3 +123,32 @@ def slider(
     )
     live = ipywidgets.VBox([control, picture])._repr_mimebundle_()
     display(live | {"text/html": static, "text/plain": alt}, raw=True)
+
+
+def form(draw: Callable[..., tuple[Figure, str]], **fields: str) -> None:
+    """Text boxes and a button that calls `draw` for a figure and its caption. Without a kernel
+    there is no model to ask, so the built page shows the result for the given values."""
+    boxes = {name: ipywidgets.Text(value, description=name) for name, value in fields.items()}
+    button, result = ipywidgets.Button(description="Ask"), ipywidgets.HTML()
+
+    def ask(_: object = None) -> None:
+        drawing, caption = draw(**{name: box.value for name, box in boxes.items()})
+        result.value = f"<p>{html.escape(caption)}</p>{_image(_svg(drawing), caption)}"
+
+    def clicked(_: object) -> None:
+        result.value = "Asking…"
+        try:
+            ask()
+        except ValueError as error:
+            result.value = f"<p>{html.escape(str(error))}</p>"
+
+    ask()
+    button.on_click(clicked)
+    shown = "".join(
+        f'<label style="display:inline-block;margin-right:1em">{name} '
+        f'<input disabled value="{html.escape(value)}"></label>'
+        for name, value in fields.items()
+    )
+    live = ipywidgets.VBox([*boxes.values(), button, result], layout={"max_width": "800px"})
+    twins = {"text/html": f"<div>{shown}{result.value}</div>", "text/plain": "A form."}
+    display(live._repr_mimebundle_() | twins, raw=True)
