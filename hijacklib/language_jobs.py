@@ -13,11 +13,11 @@ import pandas as pd
 import torch
 
 from . import counterfact, language, storage
-from .auditing import BATCH, follow
 from .fact_files import load_facts
 from .facts import DATA, TASKS, Fact
 from .jobs import Job, Tables
 from .probing import Probe, Protocol, outcome
+from .resuming import BATCH, follow
 
 GPT2 = "openai-community/gpt2"
 
@@ -36,9 +36,8 @@ class LanguageJob(Job):
     @property
     def settings(self) -> storage.Record:
         texts = [(DATA / name).read_text(encoding="utf-8") for name in self._texts()]
-        return super().settings | (
-            {"texts": storage.fingerprint({"texts": texts})} if texts else {}
-        )
+        read = {"texts": storage.fingerprint({"texts": texts})} if texts else {}
+        return super().settings | read
 
     @abstractmethod
     def _texts(self) -> list[str]:

@@ -155,9 +155,8 @@ class Probe:
             for i, token in enumerate(reading.likeliest)
         }
 
-        def spell(
-            tokens: list[int],
-        ) -> str:  # after a token, since some decoders drop a first space
+        def spell(tokens: list[int]) -> str:
+            """Decoded after a token, since some decoders drop a first space."""
             return str(self.tokenizer.decode(query.prompt[-1:] + tokens))
 
         words = dict(zip(map(spell, query.words), ("answer", "distractor"), strict=True))

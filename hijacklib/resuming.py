@@ -1,0 +1,56 @@
+"""Probe facts a batch at a time, keeping each finished batch so that a run can resume."""
+
+import itertools
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from . import storage
+from .facts import Fact
+from .probing import Probe, Score
+
+BATCH = 32
+
+
+def _identity(probe: Probe) -> storage.Record:
+    """What decides a fact's scores. Names do not: a folder's weights can change under its name."""
+    weights = 0
+    for tensor in probe.model.parameters():
+        weights = zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy(), weights)
+    config = storage.fingerprint({"config": probe.model.config.to_json_string()})
+    return {"weights": weights, "config": config, **asdict(probe.protocol)}
+
+
+def _wording(probe: Probe, facts: Sequence[Fact]) -> str:
+    """A hash of these facts as the model reads them, far enough to meet every wording."""
+    k = min(probe.protocol.max_repeats, 16)
+    texts = [f"{probe.text(fact, k)} {fact.answer} {fact.distractor}" for fact in facts]
+    return storage.fingerprint({"tokens": list(map(probe.encode, texts))})
+
+
+def follow(
+    probe: Probe, facts: Sequence[Fact], saved: Path | None = None, label: str | None = None
+) -> list[list[Score]]:
+    """`probe.curves` in batches, each kept in the folder `saved`. A `label` shows progress."""
+    identity = _identity(probe) if saved else {}
+    curves: list[list[Score]] = []
+    with tqdm(total=len(facts), desc=label, unit="fact", disable=label is None) as bar:
+        for start in range(0, len(facts), BATCH):
+            batch = facts[start : start + BATCH]
+            settings = identity | {"facts": [asdict(fact) for fact in batch]}
+            settings["wording"] = _wording(probe, batch)
+            path = saved and saved / f"{storage.fingerprint(settings)[:16]}.json"
+            if path and path.exists():
+                stored = storage.read_result(path)["curves"]
+                curves += [list(itertools.starmap(Score, curve)) for curve in stored]
+            else:
+                curves += probe.curves(batch)
+                if path:
+                    record = {"kind": "audit", "settings": settings, "curves": curves[start:]}
+                    storage.write_result(path, record)
+            bar.update(len(batch))
+    return curves
