@@ -15,7 +15,7 @@ test: $(READY)
 	$(RUN) OMP_NUM_THREADS=1 python -m pytest --nbval --numprocesses 2 --dist loadfile
 
 test-pages: book
-	$(RUN) python -m pytest -m pages tests
+	$(RUN) python -m pytest -m pages --numprocesses 2 tests/test_pages.py
 
 lint: $(READY)
 	$(RUN) ruff check .

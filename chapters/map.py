@@ -121,9 +121,8 @@ show.figure(
 )
 
 # %%
-assert (
-    curves.accuracy - curves.exact
-).abs().max() < 0.014  # four standard errors of 20,000 prompts
+miss = curves.accuracy - curves.exact
+assert miss.abs().max() < 0.014  # four standard errors of 20,000 prompts
 
 # %% [markdown]
 # ## Two effects of depth

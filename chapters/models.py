@@ -31,7 +31,7 @@ pooled = figure1.data.iloc[-1]
 show.answer(f"""Larger GPT-2 models do resist longer. Of up to 32 true sentences, those with 12, 24
     and 36 layers withstand {pooled["gpt2"]:.0f}, {pooled["gpt2-medium"]:.0f} and
     {pooled["gpt2-large"]:.0f} on average. But they are also wider, and a wider SmolLM2 gains with
-    almost no added depth. So pretrained models cannot show that depth is the cause.""")
+    almost no added depth. So these models cannot show that depth is the cause.""")
 
 # %% [markdown]
 # ## What we measure
@@ -49,8 +49,8 @@ show.table(pd.DataFrame(templates, columns=["task", "sentence", "question"]))
 # continues with the answer. The fact is *lost* at the first $k$ where it does not, and *flips* at the
 # first $k$ where it continues with the distractor. A flip is the hijack proper, and our main measure.
 #
-# Small models seldom pass that test, as they like to continue with "the" or "a". So we also compare
-# the probabilities of the two words. A model *prefers* the answer if it is the likelier of the two at
+# Small models seldom pass that test. So we also compare the
+# probabilities of the two words. A model *prefers* the answer if it is the likelier of the two at
 # $k = 0$, and the answer is *overtaken* at the first $k$ where the distractor is.
 #
 # The facts have two sources. The built-in ones are well known and model-written. The others are 300

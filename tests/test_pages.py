@@ -75,7 +75,7 @@ def test_page_renders(visit, name):
 
 
 def test_audit_report_stands_alone_and_keeps_subjects_as_text(visit, tmp_path):
-    subject = "<img src=x onerror=alert(1)> {{ 1 + 1 }}"
+    subject = "<img src=a onerror=alert(1)> {{ 1 + 1 }}"
     model = tiny.scripted(tiny.tokenizer(), lambda x: " " if x[-1] == "f" else "xy"[" not " in x])
     hl.audit(model, [hl.Fact("city", subject, "x", "y")], 2, tmp_path, tokenizer=tiny.tokenizer())
     page = visit(tmp_path / "report")

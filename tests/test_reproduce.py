@@ -43,7 +43,7 @@ def out(finished, tmp_path):
 def test_every_experiment_gives_tables_and_their_origin(finished, experiment):
     results = hl.load_results(finished, experiment, "quick")
     if "model" in results:
-        assert results["model"].layers[0] == 6 and results["flips"].last_k.max() == 2
+        assert results["model"].layers[0] == 6 and (results["flips"].overtaken_at == 1).any()
         assert not {"subject", "answer", "distractor"} & set(results["flips"])
     else:
         accuracy = results["hijack"].accuracy

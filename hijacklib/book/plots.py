@@ -230,14 +230,14 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
     levels = np.linspace(-1.8, 1.8, 25)
     filled = ax.contourf(*at, np.log2(factor), levels, cmap="RdBu", extend="both")
     bar = drawing.colorbar(filled, label="copies to flip, 8 steps ÷ 1 step")
-    bar.set_ticks(np.log2(ticks), labels=list(map(str, ticks)))
+    bar.set_ticks(np.log2(ticks).tolist(), labels=list(map(str, ticks)))
     keys = []
     for values, level, dash, label in [
         (factor, 1, "-", "depth makes no difference"),
         (protected, 0.5, "--", "the same, by the rule κ* = q"),
     ]:
         ax.contour(*at, values, [level], colors="black", linestyles=dash, linewidths=1.3)
-        keys.append(Line2D([], [], color="black", linestyle=dash, label=label))
+        keys.append(Line2D([], [], color="black", ls=dash, label=label))
     ax.axvline(theorem_from, color="0.2", linestyle=":")
     ax.text(1.08 * theorem_from, 0.93, "the theorem's regime →", fontsize=9)
     for marker, (label, points) in zip("oD", _groups(marks, "label"), strict=False):
