@@ -68,5 +68,5 @@ def summary(rows: pd.DataFrame) -> dict[str, int | Estimate]:
         {"facts": len(rows)}
         | {test: share(rows[test]) for test in EVENTS.values()}
         | {event: share(at_risk(rows, event)[event].notna()) for event in EVENTS}
-        | {f"mean_{event}": mean_if_flipped(rows, event) for event in EVENTS}
+        | {"mean_flip_at": mean_if_flipped(rows, "flip_at")}
     )

@@ -41,7 +41,7 @@ def grid() -> pd.DataFrame:
         {"variance": v, "n": n, "n/d": n / prior.d, "sigma": sigma}
         | factors(prior, n, sigma)
         | {"protected": protected_share(prior, n, sigma)}
-        for n, v, sigma in itertools.product(LENGTHS, VARIANCES, SIGMAS)
+        for v, n, sigma in itertools.product(VARIANCES, LENGTHS, SIGMAS)
         for prior in [Prior(variance=v)]
     )
 

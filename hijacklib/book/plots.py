@@ -229,7 +229,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
     at, ticks = (factor.columns, factor.index), [0.33, 0.5, 0.67, 1, 1.5, 2, 3]
     levels = np.linspace(-1.8, 1.8, 25)
     filled = ax.contourf(*at, np.log2(factor), levels, cmap="RdBu", extend="both")
-    bar = drawing.colorbar(filled, label="copies to flip, 8 steps ÷ 1 step")
+    bar = drawing.colorbar(filled, label=LABELS["factor"])
     bar.set_ticks(np.log2(ticks).tolist(), labels=list(map(str, ticks)))
     keys = []
     for values, level, dash, label in [

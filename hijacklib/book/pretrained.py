@@ -60,10 +60,10 @@ def survival(rows: pd.DataFrame, event: str, *by: str) -> pd.DataFrame:
     )
 
 
-def withstood(rows: pd.DataFrame, event: str, by: str = "model") -> pd.DataFrame:
-    """The sentences that each fact stood, with a column for each value of `by`."""
+def withstood(rows: pd.DataFrame, event: str) -> pd.DataFrame:
+    """The sentences that each fact stood, with a column for each model."""
     rows = flips.at_risk(rows, event).assign(stood=flips.withstood(rows, event))
-    return rows.pivot(index="case_id", columns=by, values="stood")
+    return rows.pivot(index="case_id", columns="model", values="stood")
 
 
 def _possible(estimate: estimates.Estimate) -> estimates.Estimate:

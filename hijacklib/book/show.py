@@ -131,7 +131,7 @@ def form(draw: Callable[..., tuple[Figure, str]], **fields: str) -> None:
     boxes = {name: ipywidgets.Text(value, description=name) for name, value in fields.items()}
     button, result = ipywidgets.Button(description="Ask"), ipywidgets.HTML()
 
-    def ask(_: object = None) -> None:
+    def ask() -> None:
         drawing, caption = draw(**{name: box.value for name, box in boxes.items()})
         result.value = f"<p>{html.escape(caption)}</p>{_image(_svg(drawing), caption)}"
 
