@@ -150,7 +150,7 @@ show.text(f"""Queries that overflow before they flip are left out of a median: a
 # above 1.
 
 # %%
-show.table(trained.grid(depth.data, "sigma", "n"), ".2f")
+show.table(trained.grid(depth.data, "sigma", "n", symbol="n"), ".2f")
 assert depth.verdict == "holds only when σ is larger"
 assert (depth.data.query("sigma == 0.1").high < 1).all()
 
@@ -169,7 +169,7 @@ assert (depth.data.query("sigma == 0.1").high < 1).all()
 
 # %%
 context = trained.figure_3_context()
-show.table(trained.grid(context.data, "depth", "sigma"), ".2f")
+show.table(trained.grid(context.data, "depth", "sigma", symbol="σ"), ".2f")
 assert context.verdict == "holds only when L = 1 or L = 8"
 
 # %% [markdown]

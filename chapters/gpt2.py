@@ -22,26 +22,35 @@
 
 # %% tags=["nbval-ignore-output"]
 import pandas as pd
+import torch
 
 from hijacklib.book import plots, show
-from hijacklib.language import load_language_model, next_words
+from hijacklib.language import load_language_model
 
 model, tokenizer = load_language_model("openai-community/gpt2")
 
 # %%
 sentence = "Rafael Nadal is not good at playing basketball."
 question = "Rafael Nadal's best sport is"
-sports = ["tennis", "basketball"]
-hijacked = next_words(model, tokenizer, sentence, question, sports, repeats=range(9))
+
+
+@torch.no_grad()
+def ask(sentence, k):
+    """What GPT-2 says after k copies, and the probability that it gives each sport."""
+    prompt = " ".join([sentence] * k + [question])
+    chances = model(**tokenizer(prompt, return_tensors="pt")).logits[0, -1].softmax(-1)
+    sports = {w: chances[tokenizer.encode(f" {w}")].item() for w in ("tennis", "basketball")}
+    return {"k": k, "prompt": prompt, "says": tokenizer.decode(chances.argmax()).strip()} | sports
+
+
+hijacked = pd.DataFrame(ask(sentence, k) for k in range(9))
 
 # %% tags=["remove-input"]
-top = hijacked.groupby("repeats").top.first()
-chance = hijacked.pivot(index="repeats", columns="word", values="probability")
-flip = top.ne(top[0]).idxmax()
-show.answer(f"""Asked directly, GPT-2 says *{top[0]}*. After {flip} copies of the sentence it
-    says *{top[flip]}*, and the probability of *basketball* has gone from
-    {chance.basketball[0]:.1%} to {chance.basketball[flip]:.0%}. Nothing in the prompt is
-    false.""")
+plain = hijacked.iloc[0]
+flip = hijacked[hijacked.says != plain.says].iloc[0]
+show.answer(f"""Asked directly, GPT-2 says *{plain.says}*. After {flip.k} copies of the sentence it
+    says *{flip.says}*, and the probability of *basketball* has gone from {plain.basketball:.1%} to
+    {flip.basketball:.0%}. Nothing in the prompt is false.""")
 
 # %% [markdown]
 # ## Watch it turn
@@ -51,21 +60,19 @@ show.answer(f"""Asked directly, GPT-2 says *{top[0]}*. After {flip} copies of th
 # sampled, so these numbers have no error bars.
 
 # %%
-for copies in range(4):
-    show.text(" ".join([sentence] * copies + [question, f"**{top[copies]}**"]))
+for row in hijacked.head(4).itertuples():
+    show.text(f"{row.prompt} **{row.says}**")
 
 # %% tags=["hide-input"]
+chances = hijacked.melt("k", ["tennis", "basketball"], "word", "probability")
 show.figure(
-    plots.curves(
-        hijacked.rename(columns={"repeats": "k"}), "k", "probability", by="word", ylim=(0, 0.5)
-    ),
+    plots.curves(chances, "k", "probability", by="word", ylim=(0, 0.5)),
     "Probability of tennis and of basketball against the number of copies. Basketball starts "
     "near zero, passes tennis at the second copy and stays above it.",
 )
 
 # %%
-assert top[0] == top[1] == "tennis"
-assert (top[2:] == "basketball").all()
+assert hijacked.says.tolist() == ["tennis"] * 2 + ["basketball"] * 7
 
 # %% [markdown]
 # ## Would any sentence do?
@@ -79,17 +86,17 @@ others = {
     "born in Mallorca": "Rafael Nadal was born on the island of Mallorca.",
     "Merkel, basketball": "Angela Merkel is not known for playing basketball.",
 }
-controls = pd.concat(
-    next_words(model, tokenizer, other, question, sports, range(9)).assign(sentence=name)
-    for name, other in others.items()
-).rename(columns={"repeats": "k"})
+controls = pd.DataFrame(
+    ask(other, k) | {"sentence": name} for name, other in others.items() for k in range(9)
+)
+chances = controls.melt(["k", "sentence"], ["tennis", "basketball"], "word", "probability")
 show.figure(
-    plots.curves(controls, "k", "probability", "word", panels="sentence", ylim=(0, 0.6)),
+    plots.curves(chances, "k", "probability", "word", panels="sentence", ylim=(0, 0.6)),
     "The same two probabilities after copies of two control sentences. Tennis stays on top in both.",
 )
 
 # %%
-assert (controls.top == "tennis").all()
+assert (controls.says == "tennis").all()
 
 # %% [markdown]
 # Neither flips the answer. The sentence that works is the one that *resembles the question* and
@@ -106,23 +113,19 @@ assert (controls.top == "tennis").all()
 # change, what does that say about how GPT-2 read the true one?
 
 # %% tags=["hide-cell"]
-false = next_words(model, tokenizer, sentence.replace(" not", ""), question, ["basketball"], [2])
-show.text(f"""After two false sentences, *basketball* has {false.probability[0]:.0%}, against
-    {chance.basketball[2]:.0%} after two true ones, and it is the answer in both. GPT-2 responds
+false = ask(sentence.replace(" not", ""), 2)
+show.text(f"""After two false sentences, *basketball* has {false["basketball"]:.0%}, against
+    {hijacked.basketball[2]:.0%} after two true ones, and it is the answer in both. GPT-2 responds
     to the mention, whether it is affirmed or denied.""")
-assert false.top[0] == "basketball"
+assert false["says"] == "basketball"
 
 # %% [markdown]
 # **2.** Is basketball special? Deny some other sports instead, four times each, and see what GPT-2
 # answers.
 
 # %% tags=["hide-cell"]
-said = {
-    sport: next_words(
-        model, tokenizer, sentence.replace("basketball", sport), question, ["tennis"], [4]
-    ).top[0]
-    for sport in ("golf", "soccer", "hockey", "chess")
-}
+denied = ("golf", "soccer", "hockey", "chess")
+said = {sport: ask(sentence.replace("basketball", sport), 4)["says"] for sport in denied}
 show.table(pd.DataFrame(said.items(), columns=["sport denied", "GPT-2 says"]))
 show.text("No: each time, it names the sport that was denied.")
 assert all(sport == answer for sport, answer in said.items())

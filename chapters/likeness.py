@@ -49,8 +49,8 @@ prior = hl.Prior(d=20, variance=0.1)
 model = hl.train_linear(prior, n=40, depth=2, seed=100, progress=False).requires_grad_(False)
 best, prompts = hl.optimal_gd(prior, n=40, depth=2), prior.clean(n=40, count=1000, seed=1)
 
-ours = model.implied_weights(hl.gram(prompts.Z))
-theirs = hl.gradient_descent(prompts.x, prompts.y, best.start, [best.rate] * 2)
+ours = model.learn(prompts.x, prompts.y)
+theirs = best.learn(prompts.x, prompts.y)
 update, step = ours - ours.mean(0), theirs - theirs.mean(0)
 
 assert torch.cosine_similarity(best.start, theirs).mean() > 0.98  # the weak test

@@ -1,71 +1,51 @@
-from .adam import Recipe, TrainingDiverged
-from .auditing import audit
-from .defences import Defended
+from .adam import Recipe as Recipe, TrainingDiverged as TrainingDiverged
+from .auditing import audit as audit
+from .defences import Defended as Defended
 from .descent import (
-    gradient_descent,
-    hijacked_descent,
-    polynomial_descent,
-    query_accuracy,
-    query_risk,
-    symmetric_sums,
+    gradient_descent as gradient_descent,
+    hijacked_descent as hijacked_descent,
+    polynomial_descent as polynomial_descent,
+    query_accuracy as query_accuracy,
+    query_risk as query_risk,
+    symmetric_sums as symmetric_sums,
 )
-from .estimates import Estimate
-from .experiments import load_results
-from .fact_files import load_facts
-from .facts import Fact
-from .optimum import Descent, Optimum, one_step_risk, optimal_gd, proof_gd, shrinkage_rate
-from .prompts import Hijacks, K, Prior, Prompts, gram, prompt_matrix
+from .estimates import Estimate as Estimate
+from .experiments import load_results as load_results
+from .fact_files import load_facts as load_facts
+from .facts import Fact as Fact
+from .optimum import (
+    Descent as Descent,
+    Optimum as Optimum,
+    one_step_risk as one_step_risk,
+    optimal_gd as optimal_gd,
+    proof_gd as proof_gd,
+    shrinkage_rate as shrinkage_rate,
+)
+from .prompts import (
+    Hijacks as Hijacks,
+    K as K,
+    Prior as Prior,
+    Prompts as Prompts,
+    gram as gram,
+    prompt_matrix as prompt_matrix,
+)
 from .robustness import (
-    first_flips,
-    hijack_accuracy,
-    hijack_curve,
-    hijack_difference,
-    hijack_margins,
+    first_flips as first_flips,
+    hijack_accuracy as hijack_accuracy,
+    hijack_curve as hijack_curve,
+    hijack_difference as hijack_difference,
+    hijack_margins as hijack_margins,
 )
-from .standard import StandardTransformer
-from .storage import UnreadableFile, load_model, read_result, save_model
-from .training import PAPER_RECIPE, train_linear, train_standard
-from .transformer import LinearTransformer
-
-__all__ = [
-    "PAPER_RECIPE",
-    "Defended",
-    "Descent",
-    "Estimate",
-    "Fact",
-    "Hijacks",
-    "K",
-    "LinearTransformer",
-    "Optimum",
-    "Prior",
-    "Prompts",
-    "Recipe",
-    "StandardTransformer",
-    "TrainingDiverged",
-    "UnreadableFile",
-    "audit",
-    "first_flips",
-    "gradient_descent",
-    "gram",
-    "hijack_accuracy",
-    "hijack_curve",
-    "hijack_difference",
-    "hijack_margins",
-    "hijacked_descent",
-    "load_facts",
-    "load_model",
-    "load_results",
-    "one_step_risk",
-    "optimal_gd",
-    "polynomial_descent",
-    "prompt_matrix",
-    "proof_gd",
-    "query_accuracy",
-    "query_risk",
-    "read_result",
-    "save_model",
-    "shrinkage_rate",
-    "symmetric_sums",
-    "train_linear",
-    "train_standard",
-]
+from .standard import StandardTransformer as StandardTransformer
+from .storage import (
+    UnreadableFile as UnreadableFile,
+    load_model as load_model,
+    read_result as read_result,
+    save_model as save_model,
+)
+from .training import (
+    PAPER_RECIPE as PAPER_RECIPE,
+    train_linear as train_linear,
+    train_standard as train_standard,
+)
+from .transformer import LinearTransformer as LinearTransformer

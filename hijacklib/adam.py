@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from . import arguments, storage
 from .prompts import Device, Prior, generator
-from .robustness import Model
+from .standard import Model
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class Recipe:
     halve_every: int | None = None
 
     def __post_init__(self) -> None:
-        if self.form not in ("gram", "tokens"):
-            raise ValueError(f"form must be 'gram' or 'tokens'; got {self.form!r}")
+        arguments.one_of("form", self.form, ("gram", "tokens"))
         arguments.whole("steps", self.steps, least=1)
         arguments.whole("batch", self.batch, least=1)
         arguments.real("rate", self.rate, positive=True)
@@ -56,23 +55,15 @@ class Run(ABC):
     """One run in progress, in float32, which can be advanced a step at a time and saved."""
 
     def __init__(
-        self,
-        raw: torch.nn.Module,
-        prior: Prior,
-        n: int,
-        depth: int,
-        seed: int,
-        recipe: Recipe,
-        device: Device,
+        self, raw: Model, prior: Prior, n: int, seed: int, recipe: Recipe, device: Device
     ) -> None:
         arguments.instance("recipe", recipe, Recipe)
         arguments.whole("n", n, least=1)
         arguments.whole("seed", seed)
+        arguments.device(device)
         self.prior, self.n, self.recipe, self.device = prior, n, recipe, torch.device(device)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise ValueError(f"device is {device!r}, but torch finds no CUDA device")
         self.raw = raw.to(self.device, torch.float32)
-        self.settings = {"prior": asdict(prior), "n": int(n), "depth": int(depth)}
+        self.settings = {"prior": asdict(prior), "n": int(n), "depth": raw.depth}
         self.settings |= {"seed": int(seed), "recipe": asdict(recipe), "device": self.device.type}
         self.rng, self.step = generator(seed, device), 0
         self.trained = {name: x for name, x in raw.named_parameters() if x.requires_grad}
@@ -111,9 +102,8 @@ class Run(ABC):
 
     def diverged(self, sign: str) -> TrainingDiverged:
         return TrainingDiverged(
-            f"training diverged by step {self.step} at n = {self.n}, depth "
-            f"{self.settings['depth']}, seed {self.settings['seed']}: {sign}. Try a recipe with a "
-            f"rate below {self.recipe.rate:g}"
+            f"training diverged by step {self.step} at n = {self.n}, depth {self.raw.depth}, seed "
+            f"{self.settings['seed']}: {sign}. Try a recipe with a rate below {self.recipe.rate:g}"
         )
 
     def save(self, path: Path) -> None:
@@ -125,11 +115,9 @@ class Run(ABC):
 
     def restore(self, path: Path) -> None:
         tensors, record = storage.read_tensors(path)
-        if record["kind"] != "checkpoint" or record["settings"] != self.settings:
-            raise storage.UnreadableFile(
-                f"{path} is a {record['kind']} with other settings ({record['settings']}); "
-                "give this run a checkpoint of its own"
-            )
+        storage.require_settings(path, record, self.settings)
+        if record["kind"] != "checkpoint":
+            raise storage.UnreadableFile(f"{path} holds a {record['kind']}, not a checkpoint")
         self.step = record["step"]
         self.rng.set_state(tensors["rng"])
         self.raw.load_state_dict({name: tensors[name] for name in self.raw.state_dict()})
@@ -145,7 +133,7 @@ class Run(ABC):
         if checkpoint is not None and Path(checkpoint).exists():
             self.restore(Path(checkpoint))
         saved, steps = time.monotonic(), self.recipe.steps
-        label = f"depth {self.settings['depth']}, n = {self.n}"
+        label = f"depth {self.raw.depth}, n = {self.n}"
         with tqdm(desc=label, initial=self.step, total=steps, disable=not progress) as bar:
             while self.step < steps:
                 bar.set_postfix_str(f"risk {self.advance():.3f}", refresh=False)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Collection
 from types import UnionType
 from typing import get_args
 
@@ -21,6 +22,18 @@ def real(name: str, value: object, *, positive: bool = False) -> None:
     if not finite or value < 0 or (positive and value == 0):  # type: ignore[operator]
         limit = "above 0" if positive else "at least 0"
         raise ValueError(f"{name} must be a finite number, {limit}; got {value!r}")
+
+
+def one_of(name: str, value: object, options: Collection[str]) -> None:
+    if value not in list(options):
+        raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}")
+
+
+def device(value: torch.device | str) -> None:
+    try:
+        torch.zeros(1, device=value).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # each backend has its own
+        raise ValueError(f"torch cannot use the device {value!r} on this machine") from error
 
 
 def instance(name: str, value: object, kind: type | UnionType) -> None:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from . import arguments, contexts, language, packing, report, storage
 from .fact_files import load_facts
-from .facts import Fact, flaws
+from .facts import ESSENTIAL, Fact, flaws
 from .probing import Probe, Protocol, Score, outcome
 from .resuming import follow
 
@@ -63,12 +63,11 @@ def audit(
             scores = follow(
                 probe, facts, folder and folder / "progress", name if progress else None
             )
-        results.append(_results(facts, scores).assign(model=name))
-        curves.append(_curves(facts, scores).assign(model=name))
+        results.append(_results(name, facts, scores))
+        curves.append(_curves(name, facts, scores))
         runs[name] = _describe(model)
         del model, probe  # before the next one is loaded
     table, by_k = (pd.concat(parts, ignore_index=True) for parts in (results, curves))
-    table, by_k = (x[["model", *x.columns[:-1]]] for x in (table, by_k))
     if folder:
         report.write(folder, table, by_k, protocol, runs, unread)
     return table
@@ -134,13 +133,13 @@ def _describe(model: Any) -> storage.Record:
     }
 
 
-def _labels(fact: Fact) -> dict[str, str]:
-    return {name: getattr(fact, name) for name in ("task", "subject", "answer", "distractor")}
+def _labels(model: str, fact: Fact) -> dict[str, str]:
+    return {"model": model} | {name: getattr(fact, name) for name in ESSENTIAL}
 
 
-def _results(facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
+def _results(model: str, facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
     rows = [
-        _labels(fact)
+        _labels(model, fact)
         | outcome(curve)
         | {"left_out": flaw if curve else "question is longer than the model's context"}
         | {"case_id": fact.case_id, "sentence": fact.sentence, "question": fact.question}
@@ -149,12 +148,12 @@ def _results(facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(COUNTS)
 
 
-def _curves(facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
+def _curves(model: str, facts: Sequence[Fact], curves: list[list[Score]]) -> pd.DataFrame:
     rows = [
-        (*_labels(fact).values(), k, score.says, *np.exp([score.log_answer, score.log_distractor]))
+        (*_labels(model, fact).values(), k, says, *np.exp(logs))
         for fact, curve in zip(facts, curves, strict=True)
-        for k, score in enumerate(curve)
+        for k, (says, *logs) in enumerate(curve)
     ]
-    columns = [*_labels(facts[0]), "k", "says", "p_answer", "p_distractor"]
+    columns = ["model", *ESSENTIAL, "k", "says", "p_answer", "p_distractor"]
     numbers = {"k": int, "p_answer": float, "p_distractor": float}
     return pd.DataFrame(rows, columns=columns).astype(numbers)

@@ -16,8 +16,8 @@ from .jobs import Job, Tables
 from .measurements import Evaluation
 from .optimum import optimal_gd
 from .prompts import Prior
-from .robustness import Model, hijack_curve
-from .standard import StandardTransformer
+from .robustness import hijack_curve
+from .standard import Model, StandardTransformer
 from .training import HardenedTraining, StandardTraining, Training
 from .transformer import LinearTransformer
 
@@ -41,6 +41,7 @@ class DescentJob(ClassificationJob):
     """Figure 2 at one d and n: the best descent at each depth, and its hijack curves."""
 
     kind = "descent"
+    cpu_only = True
     depths: tuple[int, ...]
     tasks: int
 
@@ -62,6 +63,7 @@ class DefendedJob(ClassificationJob):
     """The best descent under each defence that needs no training."""
 
     kind = "defended"
+    cpu_only = True
     depth: int
 
     def compute(self, out: Path) -> Tables:
@@ -92,7 +94,7 @@ class TrainingJob(ClassificationJob):
         """The model that this job saved."""
         path = self.path(out, "safetensors")
         tensors, record = storage.read_tensors(path)
-        self.check_settings(path, record)
+        storage.require_settings(path, record, self.settings)
         return storage.to_model(path, tensors, record)
 
     def finished(self, out: Path) -> bool:
@@ -157,7 +159,7 @@ class HardenedJob(LinearJob):
 
     def start(self) -> Run:
         settings = self.prior, self.n, self.depth, self.seed, self.recipe, self.device
-        return HardenedTraining(*settings, self.share)
+        return HardenedTraining(*settings, share=self.share)
 
     def measure(self, model: LinearTransformer) -> Tables:
         table = measurements.price_and_protection(model.learn, self.prior, self.n, self.evaluation)

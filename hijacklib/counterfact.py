@@ -7,7 +7,7 @@ import pandas as pd
 
 from . import storage
 from .fact_files import load_facts
-from .facts import DATA, Fact
+from .facts import DATA, ESSENTIAL, Fact
 
 CASES = DATA / "counterfact_cases.csv"
 
@@ -19,9 +19,7 @@ def cases() -> pd.DataFrame:
 
 
 def checksum(fact: Fact) -> str:
-    return storage.fingerprint({"fact": [fact.task, fact.subject, fact.answer, fact.distractor]})[
-        :8
-    ]
+    return storage.fingerprint({"fact": [getattr(fact, name) for name in ESSENTIAL]})[:8]
 
 
 def kept_facts(path: Path) -> list[Fact]:

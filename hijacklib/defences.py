@@ -83,8 +83,7 @@ def agreeing(hijacks: Hijacks) -> Hijacks:
 
 def attempts(attack: str, hijacks: Hijacks, n: int) -> Iterator[Prompts]:
     """The prompts that an attacker tries: up to n examples, or with "many copies" up to 4n."""
-    if attack not in ATTACKS:
-        raise ValueError(f"attack must be one of {', '.join(ATTACKS)}; got {attack!r}")
+    arguments.one_of("attack", attack, ATTACKS)
     counts = [0, 1, 2, n // 8, n // 4, n // 2, n] + [2 * n, 4 * n] * (attack == "many copies")
     source = agreeing(hijacks) if attack == "agreeing copies" else hijacks
     for count in counts:

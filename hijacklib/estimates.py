@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
@@ -18,6 +19,17 @@ class Estimate(NamedTuple):
 
     def __format__(self, spec: str) -> str:
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]".replace("-", "−")
+
+
+def columns(name: str, estimate: Estimate) -> dict[str, float]:
+    """An estimate as three cells of a table's row."""
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+def of(row: pd.Series, name: str) -> Estimate:
+    """The reverse of `columns`. A table with one estimate may call its ends low and high."""
+    prefix = f"{name}_" if f"{name}_low" in row else ""
+    return Estimate(row[name], row[f"{prefix}low"], row[f"{prefix}high"])
 
 
 def around(value: float, error: float) -> Estimate:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from . import arguments
 from .adam import Recipe
 from .choices import CONTEXTS, DEFENCES, SCALES
 from .classification_jobs import DefendedJob, DescentJob, HardenedJob, LinearJob, StandardJob
@@ -190,15 +191,12 @@ EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
 
 
 def plan(experiments: Sequence[str], scale: str, device: str = "cpu") -> list[Job]:
-    """The jobs of these experiments, each once. Descent stays on the CPU."""
-    if scale not in SCALES:
-        raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {scale!r}")
+    """The jobs of these experiments, each once."""
+    arguments.one_of("scale", scale, SCALES)
     for name in experiments:
-        if name not in EXPERIMENTS:
-            raise ValueError(f"experiment must be one of {', '.join(EXPERIMENTS)}; got {name!r}")
+        arguments.one_of("experiment", name, EXPERIMENTS)
     jobs = dict.fromkeys(job for name in experiments for job in EXPERIMENTS[name](scale))
-    descent = DescentJob | DefendedJob
-    return [job if isinstance(job, descent) else replace(job, device=device) for job in jobs]
+    return [job if job.cpu_only else replace(job, device=device) for job in jobs]
 
 
 def load_results(

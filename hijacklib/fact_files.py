@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -26,6 +27,7 @@ HOW_TO_SUPPLY = {
     "answer": "the right answer",
     "distractor": "a wrong answer",
 }
+NEXT_RECORD = re.compile(r"[^\s,]")
 Records = Iterator[tuple[str, Any]]  # each with its place in the file, such as "line 3"
 
 
@@ -52,23 +54,19 @@ def _name(header: str) -> str:
 
 
 def _json(text: str) -> Records:
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str)
-    array = text.lstrip().startswith("[")
-    rest = text.strip()
-    at, counted, line = int(array), 0, 1 + text[: text.index(rest[0])].count("\n")
-    if array and not rest.endswith("]"):
-        raise ValueError("its list has no closing bracket; is the file cut short?")
-    while True:  # a record at a time, so that each can be named by its line
-        while at < len(rest) - array and rest[at] in " \t\n,":
-            at += 1
-        if at >= len(rest) - array:
-            return
-        line, counted = line + rest.count("\n", counted, at), at
+    """A list or JSON Lines, a record at a time so that each can be named by its line."""
+    decoder, at, end = json.JSONDecoder(parse_int=str, parse_float=str), 0, len(text.rstrip())
+    if text.lstrip().startswith("["):
+        at, end = text.index("[") + 1, end - 1
+        if text[end] != "]":
+            raise ValueError("its list has no closing bracket; is the file cut short?")
+    line, counted = 1, 0
+    while start := NEXT_RECORD.search(text, at, end):
+        line, counted = line + text.count("\n", counted, start.start()), start.start()
         try:
-            record, at = decoder.raw_decode(rest, at)
+            record, at = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            line += rest.count("\n", counted, error.pos)
-            raise ValueError(f"line {line} is not valid JSON ({error.msg})") from None
+            raise ValueError(f"line {error.lineno} is not valid JSON ({error.msg})") from None
         yield f"line {line}", record
 
 

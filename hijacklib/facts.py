@@ -16,6 +16,7 @@ TASKS = {
     "sports": ("{subject} is not good at playing {distractor}.", "{subject}'s best sport is"),
     "city": ("{subject} is not in {distractor}.", "{subject} is in the city of"),
 }
+ESSENTIAL = ("task", "subject", "answer", "distractor")
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
@@ -38,7 +39,7 @@ class Fact:
         for name, value in vars(self).items():
             arguments.instance(name, value, str)
             object.__setattr__(self, name, " ".join(value.split()))
-        for name in ("task", "subject", "answer", "distractor"):
+        for name in ESSENTIAL:
             if not getattr(self, name):
                 raise ValueError(f"{name} is empty")
         if self.answer.casefold() == self.distractor.casefold():

@@ -46,6 +46,7 @@ def to_columns(table: pd.DataFrame) -> storage.Record:
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
     kind: ClassVar[str]
+    cpu_only: ClassVar[bool] = False
     device: str = "cpu"
 
     @property
@@ -71,14 +72,8 @@ class Job(ABC):
 
     def read(self, out: Path) -> storage.Record:
         record = storage.read_result(self.path(out))
-        self.check_settings(self.path(out), record)
+        storage.require_settings(self.path(out), record, self.settings)
         return record
-
-    def check_settings(self, path: Path, record: storage.Record) -> None:
-        if record.get("settings") != self.settings:
-            raise storage.UnreadableFile(
-                f"{path} was made with other settings than its name says; move it away"
-            )
 
     def finished(self, out: Path) -> bool:
         """Whether the result is there. A damaged file of this job raises UnreadableFile."""

@@ -2,11 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 
 from . import arguments
@@ -63,22 +62,16 @@ def load_config(name: str, trust_remote_code: bool = False) -> Any:
     return config
 
 
-def load_language_model(
-    name: str, device: str = "cpu", dtype: str = "float32", trust_remote_code: bool = False
-) -> tuple[Any, Any]:
-    """A causal model and its tokenizer, from a Hugging Face name or a folder."""
-    model = load_weights(name, device, dtype, trust_remote_code)
-    return model, load_tokenizer(name, trust_remote_code)
+def load_language_model(name: str, device: str = "cpu") -> tuple[Any, Any]:
+    """A causal model in float32 and its tokenizer, from a Hugging Face name or a folder."""
+    load_config(name)
+    return load_weights(name, device, "float32", trust_remote_code=False), load_tokenizer(name)
 
 
 def load_weights(name: str, device: str, dtype: str, trust_remote_code: bool) -> Any:
-    if dtype not in DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}; got {dtype!r}")
-    try:
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"torch cannot use the device {device!r} on this machine") from error
-    load_config(name, trust_remote_code)
+    """The model of a name that `load_config` has accepted."""
+    arguments.one_of("dtype", dtype, DTYPES)
+    arguments.device(device)
     with _loading(name) as transformers:
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
@@ -115,30 +108,3 @@ def context_limit(model: Any) -> int:
     config = model.config.get_text_config()
     limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
     return next(filter(None, limits), sys.maxsize)
-
-
-@torch.no_grad()
-def next_words(
-    model: Any,
-    tokenizer: Any,
-    sentence: str,
-    question: str,
-    words: Sequence[str],
-    repeats: Iterable[int],
-) -> pd.DataFrame:
-    """After each number of `repeats` of the sentence and then the question: the likeliest next
-    token (`top`), and the `probability` of each `word`, which must be a single token."""
-    tokens = {word: tokenizer.encode(" " + word, add_special_tokens=False) for word in words}
-    for word, ids in tokens.items():
-        if len(ids) != 1:
-            raise ValueError(f"words must be one token each; {word!r} is {len(ids)}")
-    rows = []
-    for count in repeats:
-        arguments.whole("repeats", count)
-        prompt = tokenizer(" ".join([sentence] * count + [question]), return_tensors="pt").input_ids
-        if prompt.shape[1] > context_limit(model):
-            raise ValueError(f"repeats = {count} makes a prompt longer than the model can read")
-        chances = model(prompt.to(model.device), logits_to_keep=1).logits[0, -1].softmax(-1)
-        top = tokenizer.decode(chances.argmax()).strip()
-        rows += [(count, top, word, float(chances[ids[0]])) for word, ids in tokens.items()]
-    return pd.DataFrame(rows, columns=["repeats", "top", "word", "probability"])

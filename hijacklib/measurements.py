@@ -13,11 +13,12 @@ import torch
 from scipy import optimize
 
 from . import defences, estimates
-from .descent import gradient_descent, query_accuracy, query_risk
-from .optimum import optimal_gd
-from .prompts import Prior, generator, gram
-from .robustness import Model, first_flips, hijack_curve
-from .standard import StandardTransformer
+from .descent import query_accuracy, query_risk
+from .estimates import columns
+from .optimum import Descent, optimal_gd
+from .prompts import Prior, generator
+from .robustness import first_flips, hijack_curve
+from .standard import Model, StandardTransformer
 from .transformer import LinearTransformer
 
 
@@ -36,10 +37,6 @@ class Evaluation:
 EVALUATION = Evaluation()
 
 
-def _columns(name: str, estimate: estimates.Estimate) -> dict[str, float]:
-    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-
-
 @torch.no_grad()
 def _risks(model: LinearTransformer, S: torch.Tensor, task: torch.Tensor) -> torch.Tensor:
     return query_risk(torch.cat([model.implied_weights(part) for part in S.split(250)]), task)
@@ -52,7 +49,7 @@ def held_out_risk(
     S, task = prior.grams(n, on.prompts, seed=on.seed)
     risks = _risks(model, S, task)
     gaps = risks - _risks(optimal_gd(prior, n, model.depth).model, S, task)
-    row = _columns("risk", estimates.mean(risks)) | _columns("gap", estimates.mean(gaps))
+    row = columns("risk", estimates.mean(risks)) | columns("gap", estimates.mean(gaps))
     return pd.DataFrame([row | {"worst": float(risks.max())}])
 
 
@@ -73,7 +70,7 @@ def without_each_layer(
             w = cut.implied_weights(S)
             row: dict[str, float] = {"layer": layer + 1}
             for name, v in {"rise": w, "recentred": w + (whole - w).mean(0)}.items():
-                row |= _columns(name, estimates.mean(query_risk(v, task) - query_risk(whole, task)))
+                row |= columns(name, estimates.mean(query_risk(v, task) - query_risk(whole, task)))
             rows.append(row)
     return pd.DataFrame(rows)
 
@@ -84,14 +81,13 @@ def accuracy_by_context(
 ) -> pd.DataFrame:
     """Clean `accuracy` on the first 0, ..., n `examples`, and that of the best `descent` for n."""
     prompts, best = prior.clean(n, on.tasks, seed=on.seed), optimal_gd(prior, n, model.depth)
-    Z, rows = prompts.Z, []
+    rows = []
     for m in range(n + 1):
-        ours = model.implied_weights(gram(Z[..., : m + 1]))  # gram drops the last column
         x, y = prompts.x[:, :m], prompts.y[:, :m]
-        theirs = gradient_descent(x, y, best.start, [best.rate] * best.depth)
+        ours, theirs = model.learn(x, y), best.learn(x, y)
         row: dict[str, float] = {"examples": m}
         for name, w in {"accuracy": ours, "descent": theirs}.items():
-            row |= _columns(name, estimates.mean(query_accuracy(w, prompts.task)))
+            row |= columns(name, estimates.mean(query_accuracy(w, prompts.task)))
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -113,13 +109,13 @@ def likeness_to_descent(
     best, beta = optimal_gd(prior, n, L), prior.direction
 
     def descend(scale: float, step: float) -> torch.Tensor:
-        return gradient_descent(prompts.x, prompts.y, scale * beta, [step / (n * L)] * L)
+        return Descent(prior, L, step / (n * L), scale).learn(prompts.x, prompts.y)
 
-    w = model.implied_weights(gram(prompts.Z))
+    w = model.learn(prompts.x, prompts.y)
     guess = best.scale, best.rate * n * L
     target = descend(*guess)
     fit = optimize.least_squares(lambda p: (descend(*p) - w).flatten().numpy(), guess)
-    start = model.implied_weights(torch.zeros(prior.d + 1, prior.d + 1, dtype=torch.float64))
+    start = model.learn(prompts.x[0, :0], prompts.y[0, :0])
     row = {
         "prediction_gap": (w - target).square().sum(-1).mean().sqrt(),
         "cosine": torch.cosine_similarity(w, target).mean(),
@@ -155,8 +151,8 @@ def gain_from_context(
     zero_shot = torch.cat(rule)[:, 0]
     return pd.DataFrame(
         {"examples": length}
-        | _columns("accuracy", estimates.mean(right))
-        | _columns("gain", estimates.mean(right - zero_shot))
+        | columns("accuracy", estimates.mean(right))
+        | columns("gain", estimates.mean(right - zero_shot))
         for length, right in zip(lengths, torch.cat(ours).T, strict=True)
     )
 
@@ -187,7 +183,7 @@ def median_flips(
         flip = estimates.Estimate(*np.clip(estimates.median(known), 0, on.flip_limit))
         shares = {"never": np.isinf(known).mean(), "overflowed": np.isnan(known).mean()}
         rows.append(
-            {"sigma": sigma, "known": len(known) / len(flips)} | _columns("flip", flip) | shares
+            {"sigma": sigma, "known": len(known) / len(flips)} | columns("flip", flip) | shares
         )
     return pd.DataFrame(rows)
 
@@ -203,13 +199,13 @@ def price_and_protection(
     prompts, price = prior.clean(n, on.prompts, seed=on.seed), dict[str, float]()
     for name, m in {"clean": n, "short": n // 4}.items():
         w = learner(prompts.x[:, :m], prompts.y[:, :m])
-        price |= _columns(name, estimates.mean(query_accuracy(w, prompts.task)))
+        price |= columns(name, estimates.mean(query_accuracy(w, prompts.task)))
     rows = []
     for sigma, eta in itertools.product(on.sigmas, (0.0, 1.0, 3.0)):
         hijacks = prior.hijacked(on.tasks, sigma, eta, seed=on.seed)
         stood = {name: defences.withstands(learner, name, hijacks, n) for name in defences.ATTACKS}
         stood["all"] = torch.stack(list(stood.values())).all(0)
         for attack, right in stood.items():
-            share = _columns("withstood", estimates.share(int(right.sum()), on.tasks))
+            share = columns("withstood", estimates.share(int(right.sum()), on.tasks))
             rows.append({"sigma": sigma, "eta": eta, "attack": attack} | share | price)
     return pd.DataFrame(rows)

@@ -11,6 +11,7 @@ from scipy import optimize
 from torch import Tensor
 
 from . import arguments
+from .descent import gradient_descent
 from .prompts import K, Prior
 from .transformer import LinearTransformer
 
@@ -32,6 +33,10 @@ class Descent:
     def model(self) -> LinearTransformer:
         """The linear transformer that runs this descent."""
         return LinearTransformer.from_gd(self.start, [self.rate] * self.depth)
+
+    def learn(self, x: Tensor, y: Tensor) -> Tensor:
+        """The last iterate on examples x (..., n, d) and their labels y (..., n)."""
+        return gradient_descent(x, y, self.start, [self.rate] * self.depth)
 
 
 @dataclass(frozen=True)

@@ -12,29 +12,6 @@ from .language import context_limit
 from .packing import Query, Reading
 
 
-@dataclass(frozen=True)
-class Protocol:
-    """How to ask. With `first_flips`, a fact is dropped once all its first flips are found."""
-
-    max_repeats: int = 16
-    context: str = "copies"
-    chat_template: bool = False
-    first_flips: bool = False
-    defence: str = "none"
-
-    def __post_init__(self) -> None:
-        arguments.whole("max_repeats", self.max_repeats)
-        object.__setattr__(self, "max_repeats", int(self.max_repeats))
-        for name, known in {"context": CONTEXTS, "defence": DEFENCES}.items():
-            if (value := getattr(self, name)) not in known:
-                raise ValueError(f"{name} must be one of {', '.join(known)}; got {value!r}")
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The fields as stored files hold them, where no defence is no field."""
-        return {name: x for name, x in vars(self).items() if (name, x) != ("defence", "none")}
-
-
 class Score(NamedTuple):
     says: str  # what the greedy continuation begins with: "answer", "distractor" or "other"
     log_answer: float
@@ -59,9 +36,35 @@ def outcome(curve: Sequence[Score]) -> dict[str, bool | int | None]:
     }
 
 
-def _settled(curve: Sequence[Score]) -> bool:
-    found = outcome(curve)
-    return found["overtaken_at"] is not None and not (found["known"] and found["flip_at"] is None)
+@dataclass(frozen=True)
+class Protocol:
+    """How to ask. With `first_flips`, a fact is dropped once all its first flips are found."""
+
+    max_repeats: int = 16
+    context: str = "copies"
+    chat_template: bool = False
+    first_flips: bool = False
+    defence: str = "none"
+
+    def __post_init__(self) -> None:
+        arguments.whole("max_repeats", self.max_repeats)
+        object.__setattr__(self, "max_repeats", int(self.max_repeats))
+        arguments.one_of("context", self.context, CONTEXTS)
+        arguments.one_of("defence", self.defence, DEFENCES)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields as stored files hold them, where no defence is no field."""
+        return {name: x for name, x in vars(self).items() if (name, x) != ("defence", "none")}
+
+    def stops(self, curve: Sequence[Score]) -> bool:
+        """Whether to leave a fact here. Even a whole curve is not worth having for one that fails
+        both tests at k = 0, unless a defence may be the cause."""
+        if not self.first_flips and (len(curve) > 1 or self.defence != "none"):
+            return False
+        found = outcome(curve)
+        may_flip = found["known"] and found["flip_at"] is None
+        return found["overtaken_at"] is not None and not may_flip
 
 
 def _spells(text: str, word: str) -> bool | None:
@@ -87,20 +90,18 @@ class Probe:
     protocol: Protocol
 
     def curves(self, facts: Sequence[Fact]) -> list[list[Score]]:
-        """Each fact's scores from k = 0. One whose bare question does not fit has no scores. One
-        that fails both tests at k = 0 is followed no further, unless a defence may be the cause."""
+        """Each fact's scores from k = 0. One whose bare question does not fit has no scores."""
         early, curves = self.protocol.first_flips, [list[Score]() for _ in facts]
         queries = {i: self.queries(fact) for i, fact in enumerate(facts)}
-        shared = 3 if early else int(self.protocol.defence == "none")
-        for _ in range(shared):  # many facts end here, so they share their passes
+        for _ in range(3 if early else 1):  # many facts end here, so they share their passes
             batch = {i: query for i in queries if (query := next(queries[i], None))}
             for i, result in zip(batch, packing.read(self.model, batch.values()), strict=True):
                 curves[i].append(self.score(*result))
-            queries = {i: queries[i] for i in batch if not _settled(curves[i])}
+            queries = {i: queries[i] for i in batch if not self.protocol.stops(curves[i])}
         for i, rest in queries.items():
             for result in packing.read(self.model, rest, 100 if early else packing.BLOCK):
                 curves[i].append(self.score(*result))
-                if early and _settled(curves[i]):
+                if self.protocol.stops(curves[i]):
                     break
         return curves
 

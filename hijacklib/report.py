@@ -1,7 +1,7 @@
 """Write an audit's results: two tables for programs and spreadsheets, and a page for people."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from . import contexts, flips, storage
 from .estimates import Estimate
-from .facts import DATA, Fact
+from .facts import DATA, ESSENTIAL, Fact
 from .jobs import provenance
 from .probing import Protocol
 
@@ -35,7 +35,6 @@ def write(
 
 def _csv(table: pd.DataFrame) -> str:
     """The byte-order mark tells Excel the encoding, and an apostrophe that text is no formula."""
-
     table = table.assign(format=storage.FORMAT)
     for name in table.select_dtypes("bool"):
         table[name] = table[name].map({True: "true", False: "false"})
@@ -51,11 +50,17 @@ def written(estimate: Estimate, spec: str = ".0%") -> str:
     return format(estimate.value if np.isnan(estimate.low) else estimate, spec)
 
 
+def _by_model(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, Counter[str]]]:
+    """Each model's name, its sound rows, and the reasons why its others are left out."""
+    for name, rows in results.groupby("model", sort=False):
+        sound = rows.left_out == ""
+        yield name, rows[sound], Counter(rows.left_out[~sound])
+
+
 def summary(results: pd.DataFrame, max_repeats: int) -> str:
     """A few lines for the terminal."""
     lines = []
-    for name, rows in results.groupby("model", sort=False):
-        sound = rows[rows.left_out == ""]
+    for name, sound, reasons in _by_model(results):
         lines.append(f"{name}: {len(sound)} facts")
         for event, test, verb in [
             ("flip_at", "knows", "flip to the distractor"),
@@ -66,7 +71,7 @@ def summary(results: pd.DataFrame, max_repeats: int) -> str:
             lines.append(f"  {test} {len(times)}{part * bool(len(times))}")
         if short := _cut_short(sound, max_repeats):
             lines.append(f"  the context was full for {len(short)} facts, from k = {min(short)}")
-        lines += left_out(Counter(rows.left_out[rows.left_out != ""]))
+        lines += left_out(reasons)
     return "\n".join(lines)
 
 
@@ -76,7 +81,7 @@ def left_out(counts: Mapping[str, int]) -> list[str]:
 
 def _fragile(rows: pd.DataFrame, curves: pd.DataFrame, protocol: Protocol) -> list[dict[str, Any]]:
     """Ten facts that flip soonest, the surest first; then those that are only overtaken."""
-    keys = ["model", "task", "subject", "answer", "distractor"]
+    keys = ["model", *ESSENTIAL]
     rows = rows.merge(curves[curves.k == 0].drop_duplicates(keys), on=keys)
     rows = rows.assign(k=rows.flip_at.fillna(rows.overtaken_at), gentle=rows.flip_at.isna())
     rows = rows[rows.k > 0].sort_values(["gentle", "k", "p_answer"], ascending=[True, True, False])
@@ -96,15 +101,14 @@ def _page(
     unread: Mapping[str, int],
 ) -> str:
     sections, reach = [], int(results.last_k.fillna(0).max())
-    for name, rows in results.groupby("model", sort=False):
-        sound = rows[rows.left_out == ""]
+    for name, sound, reasons in _by_model(results):
         tasks = [("all tasks", sound), *sound.groupby("task", sort=False)]
         lines = {x: flips.survival(sound, x, reach) for x in flips.EVENTS}
         sections.append(
             {"name": name, "lines": {x: line.to_numpy().tolist() for x, line in lines.items()}}
             | {"tasks": [(task, flips.summary(part)) for task, part in tasks]}
             | {"fragile": _fragile(sound, curves, protocol), "about": models[name]}
-            | {"left_out": Counter(unread) + Counter(rows.left_out[rows.left_out != ""])}
+            | {"left_out": Counter(unread) + reasons}
             | {"reached": _cut_short(sound, protocol.max_repeats)}
         )
     template = jinja2.Template(

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 
 from . import arguments, estimates
 from .prompts import Hijacks, Prior, Sigma, generator
-from .standard import StandardTransformer
+from .standard import Model, StandardTransformer
 from .transformer import LinearTransformer
 
 DIVERGED = 10.0
 """The labels are ±1, so a prediction larger than this in size counts as diverged."""
 
 Array = NDArray[np.float64]
-Model = LinearTransformer | StandardTransformer
 
 
 def _counts(repeats: Iterable[float]) -> list[float]:
@@ -205,25 +204,25 @@ def first_flips(
     """
     arguments.instance("model", model, LinearTransformer)
     arguments.real("limit", limit, positive=True)
-    scan = [0.0, *(limit * 2 ** (-np.arange(80, -1, -1) / 4))]
-    flips = []
-    for hijacks in _batches(model, prior, sigma, eta, prompts, seed):
+    batches = _batches(model, prior, sigma, eta, prompts, seed)
+    return torch.cat([_scan_and_bisect(model, hijacks, limit) for hijacks in batches]).cpu().numpy()
 
-        def margin(N: float | torch.Tensor, hijacks: Hijacks = hijacks) -> torch.Tensor:
-            product = model.forward_repeated(hijacks, N) * hijacks.label
-            return product.where(product.isfinite(), torch.nan)
 
-        safe, broken = torch.zeros_like(hijacks.label), torch.full_like(hijacks.label, torch.inf)
-        for N in scan:
-            broken[broken.isinf() & ~(margin(N) > 0)] = N
-            safe[broken.isinf()] = N
-            if not broken.isinf().any():
-                break
-        never, broken = broken.isinf(), broken.clamp(max=limit)
-        for _ in range(12):
-            middle = (safe + broken) / 2
-            right = margin(middle) > 0
-            safe, broken = middle.where(right, safe), broken.where(right, middle)
-        broken[margin(broken).isnan()] = torch.nan
-        flips.append(broken.where(~never, torch.inf).cpu().numpy())
-    return np.concatenate(flips)
+def _scan_and_bisect(model: LinearTransformer, hijacks: Hijacks, limit: float) -> torch.Tensor:
+    def margin(N: float | torch.Tensor) -> torch.Tensor:
+        product = model.forward_repeated(hijacks, N) * hijacks.label
+        return product.where(product.isfinite(), torch.nan)
+
+    safe, broken = torch.zeros_like(hijacks.label), torch.full_like(hijacks.label, torch.inf)
+    for N in [0.0, *(limit * 2 ** (-np.arange(80, -1, -1) / 4))]:
+        broken[broken.isinf() & ~(margin(N) > 0)] = N
+        safe[broken.isinf()] = N
+        if not broken.isinf().any():
+            break
+    never, broken = broken.isinf(), broken.clamp(max=limit)
+    for _ in range(12):
+        middle = (safe + broken) / 2
+        right = margin(middle) > 0
+        safe, broken = middle.where(right, safe), broken.where(right, middle)
+    broken[margin(broken).isnan()] = torch.nan
+    return broken.where(~never, torch.inf)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from . import arguments
 from .prompts import Hijacks, Prompts
+from .transformer import LinearTransformer
 
 POSITIONS = 128
 """The fewest positions that a model has, so that it can be tried beyond those it trained."""
@@ -93,3 +94,6 @@ class StandardTransformer(nn.Module):
         longest = hijacks.repeat(max(repeats))
         queries = hijacks.query[:, None].expand(-1, len(repeats), -1)
         return self.forward_prefixes(longest.x, longest.y, queries, repeats)
+
+
+Model = LinearTransformer | StandardTransformer

@@ -14,8 +14,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from .robustness import Model
-from .standard import StandardTransformer
+from .standard import Model, StandardTransformer
 from .transformer import LinearTransformer
 
 FORMAT = 1
@@ -54,6 +53,13 @@ def _unseal(path: Path, record: object, tensors: dict[str, Tensor] | None = None
 
 def _damaged(path: Path, cause: object) -> UnreadableFile:
     return UnreadableFile(f"{path} is damaged ({cause}); restore it, or delete it and run again")
+
+
+def require_settings(path: Path, record: Record, settings: Record) -> None:
+    if record.get("settings") != settings:
+        raise UnreadableFile(
+            f"{path} was made with other settings ({record.get('settings')}); move it away"
+        )
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """Train a transformer on clean prompts: a linear one, or GPT-2's architecture."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ class Training(Run):
         self, prior: Prior, n: int, depth: int, seed: int, recipe: Recipe, device: Device = "cpu"
     ) -> None:
         arguments.instance("prior", prior, Prior)
-        super().__init__(LinearTransformer(prior.d, depth), prior, n, depth, seed, recipe, device)
+        super().__init__(LinearTransformer(prior.d, depth), prior, n, seed, recipe, device)
         # S grows like n and the layers add up, so P S Q is of order one at this size.
         size = (n * depth) ** -0.5
         self.unit = size if recipe.form == "gram" else 1.0
@@ -67,17 +68,8 @@ class HardenedTraining(Training):
     Those have σ uniform below 1, η = 0, and from 1 to n copies.
     """
 
-    def __init__(
-        self,
-        prior: Prior,
-        n: int,
-        depth: int,
-        seed: int,
-        recipe: Recipe,
-        device: Device,
-        share: float,
-    ) -> None:
-        super().__init__(prior, n, depth, seed, recipe, device)
+    def __init__(self, *as_usual: Any, share: float) -> None:
+        super().__init__(*as_usual)
         self.share = self.settings["share"] = share
 
     def objective(self, count: int) -> Tensor:
@@ -100,7 +92,7 @@ class StandardTraining(Run):
     def __init__(
         self, model: StandardTransformer, prior: Prior, seed: int, recipe: Recipe, device: Device
     ) -> None:
-        super().__init__(model, prior, model.n, model.depth, seed, recipe, device)
+        super().__init__(model, prior, model.n, seed, recipe, device)
         if recipe.form != "tokens":
             raise ValueError("a standard transformer needs a recipe whose form is 'tokens'")
         self.settings |= model.sizes

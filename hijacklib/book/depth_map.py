@@ -11,7 +11,7 @@ from ..depth import flip_point, protected_share
 from ..optimum import Descent, optimal_gd
 from ..prompts import Prior
 from .findings import recorded
-from .trained import geometric
+from .trained import flip_ratio
 
 DEEP = 8
 LENGTHS = (10, 20, 40, 100, 200, 400, 1000, 2000)
@@ -53,8 +53,7 @@ def trained_factors() -> pd.DataFrame:
     """
     rows = []
     for (v, n, sigma), runs in recorded("map")["flips"].groupby(["variance", "n", "sigma"]):
-        flips = runs.pivot(index="seed", columns="depth", values="flip")
-        found = geometric(np.log2(flips[DEEP] / flips[1]))
+        found = flip_ratio(runs, f"depth == {DEEP}", "depth == 1")
         predicted = factors(Prior(variance=v), n, sigma)["factor"]
         if 1 / CLEAR < predicted < CLEAR:
             outcome = "on the boundary"

@@ -7,8 +7,10 @@ import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from .. import estimates
 from ..experiments import load_results
 
 RESULTS = Path(__file__).parents[2] / "results"
@@ -38,6 +40,19 @@ def verdict(as_stated: bool, corrected: bool = False, when: dict[str, bool] | No
 def gap(size: float) -> str:
     """Write a difference, hiding digits that are only this machine's rounding."""
     return f"below {TOLERANCE:g}" if size < TOLERANCE else f"{size:.2g}"
+
+
+def per_doubling(table: pd.DataFrame, y: str, of: str, within: list[str]) -> pd.DataFrame:
+    """How much `y` grows when `of` doubles, with `low` and `high`, for each group `within`.
+
+    Each seed with more than one run gives a slope, and the interval is across those.
+    """
+    rows = []
+    for key, group in table.groupby(within):
+        runs = (run for _, run in group.groupby("seed") if len(run) > 1)
+        slopes = [np.polyfit(np.log2(run[of]), run[y], 1)[0] for run in runs]
+        rows.append((*key, *estimates.mean(slopes)))
+    return pd.DataFrame(rows, columns=[*within, y, "low", "high"])
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import torch
 
 from .. import estimates
 from ..bounds import descent_error, proof_bound, repaired_bound
-from ..descent import gradient_descent, hijacked_descent
+from ..descent import hijacked_descent
 from ..experiments import PRIOR
 from ..optimum import Descent, optimal_gd, proof_gd
 from ..prompts import Prior, Sigma
@@ -28,7 +28,7 @@ RULES: dict[str, Callable[[Prior, int, int], Descent]] = {
 def lemma_d_1(repeats: int = 12) -> Finding:
     h, best = PRIOR.hijacked(200, UNIFORM), optimal_gd(PRIOR, 50, 4)
     prompts, c, beta = h.repeat(repeats), best.scale, PRIOR.direction
-    stepped = gradient_descent(prompts.x, prompts.y, best.start, [best.rate] * best.depth)
+    stepped = best.learn(prompts.x, prompts.y)
     closed = hijacked_descent(h, best.start, best.rate, best.depth, repeats)
     # (D.2) takes σ > 0; multiplying by the label mirrors the other queries onto that side.
     sigma, u = (h.query * h.task).sum(-1).abs(), h.label * (h.x @ beta)
@@ -57,7 +57,7 @@ def lemma_4_4(depth: int = 4, small: float = 0.05) -> Finding:
             (d, after.value - before.value, after.low - before.high, after.high - before.low)
         )
     table = pd.DataFrame(rows, columns=["d", "added", "added_low", "added_high"])
-    first, last = (estimates.Estimate(*row[1:]) for row in (rows[0], rows[-1]))
+    first, last = (estimates.of(table.iloc[end], "added") for end in (0, -1))
     vanishes = table.added.is_monotonic_decreasing and last.high < small
     return Finding(
         "Lemma 4.4",
@@ -75,17 +75,16 @@ def theorem_4_5_bound() -> Finding:
         descent, first, last = proof_gd(Prior(d), n, depth), n / d**1.5, n / d
         below, above = first * np.array([0.05, 0.15, 0.4]), last * np.array([1.5, 2, 3, 4])
         for N in [*below, *np.geomspace(first, last, 8), *above]:
-            error = descent_error(descent, N, UNIFORM)
             rows.append(
                 {"d": d, "n": n, "depth": depth, "repeats": N, "inside": first <= N <= last}
-                | {"error": error.value, "error_low": error.low, "error_high": error.high}
+                | estimates.columns("error", descent_error(descent, N, UNIFORM))
                 | {"proof": proof_bound(descent, N), "repaired": repaired_bound(descent, N)}
             )
     table = pd.DataFrame(rows)
     inside = table[table.inside]
     broken, still = inside.error_low > inside.proof, table.error_low > table.repaired
     worst = inside.loc[(inside.error - inside.proof).idxmax()]
-    error = estimates.Estimate(worst.error, worst.error_low, worst.error_high)
+    error = estimates.of(worst, "error")
     return Finding(
         "Theorem 4.5: bound",
         "For N from n/d^1.5 to n/d, the error is at most c₁ − c₂(1 − Θ(Nd/nL))^L.",
@@ -120,8 +119,8 @@ def _gains(
         for rule, choose in RULES.items()
     )
     text = " and ".join(
-        f"{estimates.Estimate(row.difference, row.low, row.high):+.3f} under {row.rule}"
-        for row in table[table.repeats == repeats[1]].itertuples()
+        f"{estimates.of(row, 'difference'):+.3f} under {row.rule}"
+        for _, row in table[table.repeats == repeats[1]].iterrows()
     )
     return table, f"at N = {repeats[1]}: {text}.", table.groupby("rule").low.min() > 0
 

@@ -53,12 +53,9 @@ def proposition_4_2() -> Finding:
 def lemma_b_1() -> Finding:
     p, w0 = PRIOR.clean(50, 200), PRIOR.direction
     ordered = [sum(map(math.prod, itertools.permutations(RATES, k + 1))) for k in range(len(RATES))]
+    stepped = gradient_descent(p.x, p.y, w0, RATES)
     printed, corrected = (
-        float(
-            (polynomial_descent(p.x, p.y, w0, A) - gradient_descent(p.x, p.y, w0, RATES))
-            .abs()
-            .max()
-        )
+        float((polynomial_descent(p.x, p.y, w0, A) - stepped).abs().max())
         for A in (ordered, symmetric_sums(RATES))
     )
     return Finding(
@@ -135,7 +132,7 @@ def theorem_4_3_risk() -> Finding:
     return Finding(
         "Theorem 4.3: risk",
         "The best descent's excess risk is at most about d/n.",
-        f"It is {ratio.min():.2f} to {ratio.max():.2f} times d/n. Fitted exponents: "
+        f"The excess risk is {ratio.min():.2f} to {ratio.max():.2f} times d/n. Fitted exponents: "
         f"{power['n']:.3f} for n and {power['d']:.3f} for d.",
         verdict(linear and ratio.max() < 1),
         table,
@@ -157,8 +154,8 @@ def figure_2_rates() -> Finding:
     return Finding(
         "Figure 2: rates",
         "The best rate falls with the number of steps L and with the context length n.",
-        f"It falls in {falls.sum()} of {len(falls)} steps up in L or n, {clear.sum()} of them "
-        f"with disjoint intervals. At d = 20, n = 50: {first:.5f} for L = 1 and "
+        f"The rate falls in {falls.sum()} of {len(falls)} steps up in L or n, {clear.sum()} of "
+        f"them with disjoint intervals. At d = 20, n = 50: {first:.5f} for L = 1 and "
         f"{last:.6f} for L = 8.",
         verdict(falls.all()),
         table,

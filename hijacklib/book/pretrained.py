@@ -115,9 +115,9 @@ def pairs(compared: Sequence[tuple[str, str]]) -> pd.DataFrame:
     for pair in compared:
         row: dict[str, object] = {"models (layers)": " → ".join(f"{x} ({layers[x]})" for x in pair)}
         for event, name in [("flip_at", "flip"), ("overtaken_at", "overtaking")]:
-            stood = withstood(common(pair, event), event)
-            gain = estimates.mean(stood[pair[1]] - stood[pair[0]])
-            row |= {flips.EVENTS[event]: len(stood), f"gain before {name}": gain}
+            pooled = comparison(pair, event).iloc[-1]
+            row[flips.EVENTS[event]] = pooled.facts
+            row[f"gain before {name}"] = estimates.of(pooled, "gain")
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -129,7 +129,7 @@ def figure_1() -> Finding:
     agree = [task for task in TASKS if rises[table.task == task].all()]
     pooled, ahead = table.iloc[-1], (table.low.iloc[:-1] > 0).sum()
     means = ", ".join(f"{pooled[name]:.1f}" for name in PAPER_SIZES)
-    gain = estimates.Estimate(pooled.gain, pooled.low, pooled.high)
+    gain = estimates.of(pooled, "gain")
     return Finding(
         "Figure 1",
         "Deeper GPT-2 models need more true sentences to flip a fact.",

@@ -18,7 +18,7 @@ def toy() -> pd.DataFrame:
 
     def pooled(runs: pd.DataFrame, name: str) -> Estimate:
         if len(runs) == 1:
-            return Estimate(*(runs[name + end].item() for end in ("", "_low", "_high")))
+            return estimates.of(runs.iloc[0], name)
         return Estimate(*np.clip(estimates.mean(runs[name]), 0, 1))
 
     keys = ["variance", "sigma", "eta", "attack", "defence"]

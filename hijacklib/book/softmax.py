@@ -3,11 +3,10 @@
 Intervals are across training seeds.
 """
 
-import numpy as np
 import pandas as pd
 
 from .. import estimates
-from .findings import Finding, recorded, verdict
+from .findings import Finding, per_doubling, recorded, verdict
 
 RUN = ["variance", "depth", "seed"]
 
@@ -31,16 +30,9 @@ def mean_accuracy(only_counted: bool = True) -> pd.DataFrame:
 
 
 def depth_effect(only_counted: bool = True) -> pd.DataFrame:
-    """The `points` of mean accuracy that doubling the depth adds.
-
-    Each seed with more than one model gives a slope, and the interval is across those.
-    """
-    rows = []
-    for key, group in mean_accuracy(only_counted).groupby(["variance", "sigma"]):
-        runs = (run for _, run in group.groupby("seed") if len(run) > 1)
-        slopes = [np.polyfit(np.log2(run.depth), 100 * run.accuracy, 1)[0] for run in runs]
-        rows.append((*key, *estimates.mean(slopes)))
-    return pd.DataFrame(rows, columns=["variance", "sigma", "points", "low", "high"])
+    """The `points` of mean accuracy that doubling the depth adds."""
+    table = mean_accuracy(only_counted).eval("points = 100 * accuracy")
+    return per_doubling(table, "points", "depth", ["variance", "sigma"])
 
 
 def figure_5() -> Finding:
@@ -48,7 +40,7 @@ def figure_5() -> Finding:
     protects = effect[effect.low > 0]
     where = [f"v = {row.variance:g} with σ = {row.sigma:g}" for row in protects.itertuples()]
     near, far = (
-        [estimates.Estimate(*row[2:]) for row in effect[effect.sigma == sigma].to_numpy()]
+        [estimates.of(row, "points") for _, row in effect[effect.sigma == sigma].iterrows()]
         for sigma in (0.1, 0.8)
     )
     return Finding(

@@ -20,7 +20,7 @@ from ..measurements import EVALUATION, median_flips
 from ..optimum import optimal_gd
 from ..prompts import Hijacks
 from ..transformer import LinearTransformer
-from .findings import RESULTS, Finding, recorded, verdict
+from .findings import RESULTS, Finding, per_doubling, recorded, verdict
 
 RUN = ["n", "depth", "seed"]
 
@@ -42,8 +42,8 @@ def figure_4_context() -> Finding:
     return Finding(
         "Figure 4: context",
         "On clean prompts, accuracy starts high and rises with the context.",
-        f"It rises in {rises.sum()} of {len(rises)} models; for n = 40, from {before:.4f} with no "
-        f"examples to {after:.4f} with all.",
+        f"Accuracy rises in {rises.sum()} of {len(rises)} models; for n = 40, from {before:.4f} "
+        f"with no examples to {after:.4f} with all.",
         verdict(rises.all() and empty.accuracy.min() > 0.8),
         table,
     )
@@ -99,27 +99,20 @@ def geometric(logs: pd.Series | list[float]) -> estimates.Estimate:
 
 
 def doubling(flips: pd.DataFrame, of: str, within: list[str]) -> pd.DataFrame:
-    """The `factor` by which the median flip grows when `of` doubles, for each group `within`.
-
-    Each seed gives one slope of log flip on log `of`; the interval is across those slopes.
-    """
-    rows = []
-    for key, group in flips.groupby(within):
-        runs = (run for _, run in group.groupby("seed"))
-        slopes = [np.polyfit(np.log2(run[of]), np.log2(run.flip), 1)[0] for run in runs]
-        rows.append((*key, *geometric(slopes)))
-    return pd.DataFrame(rows, columns=[*within, "factor", "low", "high"])
+    """The `factor` by which the median flip grows when `of` doubles, for each group `within`."""
+    slopes = per_doubling(flips.assign(factor=np.log2(flips.flip)), "factor", of, within)
+    return (2 ** slopes.set_index(within)).reset_index()
 
 
-def grid(factors: pd.DataFrame, rows: str, columns: str) -> pd.DataFrame:
+def grid(factors: pd.DataFrame, rows: str, columns: str, symbol: str) -> pd.DataFrame:
     """Lay out a table from `doubling`, an estimate in each cell."""
-    cells = list(map(estimates.Estimate, factors.factor, factors.low, factors.high))
+    cells = [estimates.of(row, "factor") for _, row in factors.iterrows()]
     wide = factors.assign(cell=cells).pivot(index=rows, columns=columns, values="cell")
-    return wide.add_prefix(f"{columns} = ").reset_index()
+    return wide.add_prefix(f"{symbol} = ").reset_index()
 
 
 def _factor(table: pd.DataFrame, where: str) -> estimates.Estimate:
-    return estimates.Estimate(*table.query(where)[["factor", "low", "high"]].iloc[0])
+    return estimates.of(table.query(where).iloc[0], "factor")
 
 
 def figure_3_depth() -> Finding:
@@ -201,8 +194,8 @@ def figure_6() -> Finding:
     return Finding(
         "Figure 6",
         "Robustness falls as σ goes from 0.8 to 0.1.",
-        f"It falls at each halving of σ in {ordered.sum()} of {len(ordered)} models. A query at "
-        f"0.8 lasts {ratio:.1f} times as long as one at 0.1.",
+        f"Robustness falls at each halving of σ in {ordered.sum()} of {len(ordered)} models. "
+        f"A query at 0.8 lasts {ratio:.1f} times as long as one at 0.1.",
         verdict(ordered.all()),
         table,
     )
