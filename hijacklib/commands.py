@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from . import counterfact, report, runners
+from . import arguments, counterfact, report, runners
 from .auditing import audit
 from .experiments import EXPERIMENTS, plan
 from .jobs import Job
@@ -51,14 +51,15 @@ def _dry_run(jobs: Sequence[Job], todo: Sequence[Job], workers: int) -> None:
     for job in jobs:
         try:
             if job in todo:
+                arguments.device(job.device)  # a cluster's login node may have no GPU to time
                 seconds[job] = job.seconds()
             print(f"{job.name}  {clock(seconds[job]) if job in todo else 'done'}")
-        except OSError:
-            print(f"{job.name}  not counted: its model could not be downloaded")
+        except (OSError, ValueError) as error:
+            print(f"{job.name}  not counted: {error}")
     torch.set_num_threads(threads)
     if seconds:
         total = max(sum(seconds.values()) / workers, *seconds.values())
-        print(f"Estimated time, {workers} at a time: {clock(total)} (h:mm:ss)")
+        print(f"Estimated h:mm:ss for {len(seconds)} runs, {workers} at a time: {clock(total)}")
 
 
 def _with_counterfact(todo: list[Job], file: Path | None) -> list[Job]:
@@ -82,12 +83,12 @@ def _launch(
         raise ValueError("this executor needs submitit; install it with: pip install submitit")
     if options.executor == "slurm" and shutil.which("sbatch") is None:
         raise ValueError("--executor slurm needs Slurm, and sbatch is not on the PATH")
+    large = any(isinstance(task.job, LanguageJob) for task in tasks)
     parameters = {
         "timeout_min": options.minutes,
         "slurm_array_parallelism": workers,
+        "mem_gb": 16 if large else 4,
     }
-    large = any(isinstance(task.job, LanguageJob) for task in tasks)
-    parameters["mem_gb"] = 16 if large else 4
     if options.partition:
         parameters["slurm_partition"] = options.partition
     if options.device == "cuda":
@@ -99,8 +100,8 @@ def _launch(
 def run_reproduce(options: argparse.Namespace) -> int:
     names, out, on_slurm = options.experiments, options.out, options.executor == "slurm"
     jobs = plan(names or list(EXPERIMENTS), options.scale, options.device)
-    if options.device == "cuda" and not on_slurm and not torch.cuda.is_available():
-        raise ValueError("--device is cuda, but torch finds no CUDA device")
+    if not on_slurm:
+        arguments.device(options.device)
     todo = _unfinished(jobs, out)
     workers = options.workers or (256 if on_slurm else os.cpu_count() or 1)
     print(f"{len(jobs)} runs: {len(jobs) - len(todo)} done, {len(todo)} to do", flush=True)

@@ -12,9 +12,10 @@ from .optimum import Descent, optimal_gd
 from .prompts import Hijacks, Prior, Prompts, Seed, generator, off_task
 
 Learner = Callable[[Tensor, Tensor], Tensor]
-"""Maps examples x (count, n, d) and labels y (count, n) to the classifiers w (count, d)."""
+"""Maps examples x (..., n, d) and labels y (..., n) to the classifiers w (..., d)."""
 
 ATTACKS = ("copies", "noisy copies", "agreeing copies", "many copies")
+NOISE_SEED = 2**31 - 2  # not 0, whose first draws are those that made the default tasks
 
 
 def without_duplicates(x: Tensor, y: Tensor, radius: float = 0.0) -> tuple[Tensor, Tensor]:
@@ -29,7 +30,7 @@ class Defended:
     """A descent with defences; without any, it is `gradient_descent`.
 
     - `radius`: drop the examples that lie this close to an earlier one
-    - `tuned_for`: on m examples, multiply the rate by tuned_for / m
+    - `tuned_for`: with m examples left, multiply the rate by tuned_for / m
     - `clip`: shorten any step that is longer than this
     """
 
@@ -44,21 +45,23 @@ class Defended:
                 arguments.real(name, getattr(self, name))
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
-        rate, w = self.descent.rate, self.descent.start.to(x)
+        w = self.descent.start.to(x)
         if self.radius is not None:
             x, y = without_duplicates(x, y, self.radius)
-        if self.tuned_for is not None:
-            rate *= self.tuned_for / max(1, x.shape[-2])
         for _ in range(self.descent.depth):
-            step = gradient_descent(x, y, w, [rate]) - w
-            w = w + (step if self.clip is None else step.renorm(2, 0, self.clip))
+            step = gradient_descent(x, y, w, [self.descent.rate]) - w
+            if self.tuned_for is not None:
+                step = step * self.tuned_for / y.count_nonzero(-1).clamp(min=1)[..., None]
+            if self.clip is not None:
+                step = step.reshape(-1, x.shape[-1]).renorm(2, 0, self.clip).view_as(step)
+            w = w + step
         return w
 
 
 def defended_descents(prior: Prior, n: int, depth: int) -> dict[str, Defended]:
     """The book's defences of the best descent. Clips are in units of its usual first step."""
     best, clean = optimal_gd(prior, n, depth), prior.clean(n, 2000)
-    first = gradient_descent(clean.x, clean.y, best.start, [best.rate]) - best.start
+    first = replace(best, depth=1).learn(clean.x, clean.y) - best.start
     usual = float(first.norm(dim=-1).median())
     return {
         "no defence": Defended(best),
@@ -69,7 +72,9 @@ def defended_descents(prior: Prior, n: int, depth: int) -> dict[str, Defended]:
     }
 
 
-def noisy_copies(hijacks: Hijacks, repeats: int, noise: float = 0.1, seed: Seed = 0) -> Prompts:
+def noisy_copies(
+    hijacks: Hijacks, repeats: int, noise: float = 0.1, seed: Seed = NOISE_SEED
+) -> Prompts:
     """Copies with Gaussian noise along the boundary, so that their labels stay true."""
     copies = hijacks.repeat(repeats)
     shift = torch.randn(copies.x.shape, generator=generator(seed), dtype=copies.x.dtype)

@@ -87,12 +87,12 @@ def flaws(facts: Sequence[Fact]) -> list[str]:
     for fact in facts:
         answer, distractor = fact.answer.casefold(), fact.distractor.casefold()
         key = (fact.fill(fact.sentence), fact.fill(fact.question), answer, distractor)
+        # "Indian" gives India away, but "Usain" does not give away the US.
+        word = rf"\b{re.escape(answer)}" + r"(?!\w)" * (len(answer) < 4)
         tests = {
             "repeats an earlier fact": key in seen,
             "subject has several answers": len(answers[key[1]]) > 1,
-            "subject gives the answer away": re.search(
-                rf"\b{re.escape(answer)}", fact.subject.casefold()
-            ),
+            "subject gives the answer away": re.search(word, fact.subject.casefold()),
             "soccer against football": {answer, distractor} == {"soccer", "football"},
         }
         found.append(next((reason for reason, applies in tests.items() if applies), ""))

@@ -25,7 +25,10 @@ def _loading(name: str) -> Iterator[Any]:
     import huggingface_hub
     import transformers
 
+    bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
+    if bars and sys.stderr.isatty():  # a download can take minutes
+        huggingface_hub.utils.enable_progress_bars()
     levels = {x: x.logging.get_verbosity() for x in (transformers, huggingface_hub)}
     for library in levels:
         library.logging.set_verbosity_error()
@@ -46,6 +49,8 @@ def _loading(name: str) -> Iterator[Any]:
             "in if the model is gated (hf auth login)."
         ) from error
     finally:
+        if bars:
+            transformers.logging.enable_progress_bar()
         for library, level in levels.items():
             library.logging.set_verbosity(level)
 

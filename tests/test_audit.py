@@ -74,7 +74,7 @@ def test_command_equals_function_on_a_loaded_model(folder, facts_file, tmp_path,
     assert f"{folder}: 6 facts" in printed.out and "6/6" in printed.err
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, attention_dropout=0.5).train()
     hl.audit(model, FACTS, 2, tmp_path / "b")
-    assert model.training
+    assert model.training and transformers.logging.is_progress_bar_enabled()
     for name in ("results.csv", "curves.csv"):
         assert read(tmp_path / "a" / name).equals(read(tmp_path / "b" / name))
 

@@ -40,6 +40,25 @@ def test_a_scaled_step_makes_one_copy_count_as_n():
     assert_close(scaled, learned(Defended(DESCENT), HIJACKS.repeat(16)))
 
 
+def test_a_scaled_step_counts_only_the_examples_that_are_kept():
+    both = learned(Defended(DESCENT, radius=0, tuned_for=16), HIJACKS.repeat(5))
+    assert_close(both, learned(Defended(DESCENT), HIJACKS.repeat(16)))
+
+
+def test_defences_treat_each_prompt_alone_whatever_the_batch():
+    learner = Defended(DESCENT, radius=1, tuned_for=8, clip=0.01)
+    alone = torch.stack(list(map(learner, CLEAN.x, CLEAN.y)))
+    grid = learner(CLEAN.x.unflatten(0, (5, 10)), CLEAN.y.unflatten(0, (5, 10)))
+    assert_close(grid.flatten(0, 1), alone)
+
+
+def test_noise_is_unrelated_to_the_default_tasks():
+    hijacks = PRIOR.hijacked(4000)
+    noise = defences.noisy_copies(hijacks, 1).x[:, 0] - hijacks.x
+    along = noise @ PRIOR.direction
+    assert along.mean().abs() < 4 * along.std() / 4000**0.5
+
+
 def test_clipping_bounds_each_prompts_move_and_reaches_the_bound():
     moved = (learned(Defended(DESCENT, clip=0.001), HIJACKS.repeat(50)) - DESCENT.start).norm(dim=1)
     assert moved.max() <= 0.003 + 1e-9 and moved.median() == pytest.approx(0.003, rel=1e-3)

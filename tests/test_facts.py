@@ -121,6 +121,9 @@ def test_too_large_is_refused_unread(tmp_path):
 def test_flaws_are_named():
     found = {
         Fact("city", "Jerome Park", "Rome", "Oslo"): "",
+        Fact("country", "Usain Bolt", "US", "UK"): "",
+        Fact("country", "Miss US", "US", "UK"): "subject gives the answer away",
+        Fact("country", "Indian Joe", "India", "UK"): "subject gives the answer away",
         Fact("city", "Roman Rome Inn", "Rome", "Oslo"): "subject gives the answer away",
         Fact("sports", "A", "football", "Soccer"): "soccer against football",
         Fact("city", "Fair", "Bonn", "Oslo"): "subject has several answers",

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 
 import pytest
+import torch
 
 import hijacklib as hl
 from hijacklib import cli, experiments
@@ -124,8 +125,18 @@ def test_dry_run_lists_estimates_and_writes_nothing(tmp_path, capsys):
     assert reproduce("recipes", "--dry-run", "--scale", "paper", "--out", tmp_path / "new") == 0
     printed = capsys.readouterr().out
     assert all(job.name in printed for job in experiments.plan(["recipes"], "paper"))
-    assert "steps-600000" in printed and "Estimated time" in printed
+    assert "steps-600000" in printed and "Estimated h:mm:ss for 30 runs" in printed
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_dry_run_on_a_login_node_lists_the_gpu_runs_that_it_cannot_time(tmp_path, capsys):
+    words = ["figure1", "figure2", "figure3", "--dry-run", "--device", "cuda", *QUICK, tmp_path]
+    assert reproduce(*words, "--executor", "slurm") == 0
+    printed = capsys.readouterr().out
+    assert printed.count("not counted: torch cannot use the device 'cuda'") == 3
+    assert "for 1 runs" in printed
+    assert reproduce(*words) == 1
 
 
 def test_unknown_experiment_lists_the_known_ones(tmp_path, capsys):

@@ -1,8 +1,7 @@
 """Property tests: each fast path and closed form against the literal computation."""
 
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torch.testing import assert_close
 
 import hijacklib as hl
