@@ -18,6 +18,8 @@ sphinx:
     python_use_unqualified_type_names: true
     toc_object_entries_show_parents: hide
     myst_heading_anchors: 2
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
     nb_ipywidgets_js: {}  # a page has no kernel, so it shows each slider's HTML twin

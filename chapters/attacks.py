@@ -15,7 +15,7 @@
 # %% [markdown]
 # # Hijacking trained transformers
 #
-# The paper's Figures 3 and 6 attack trained linear transformers. It reports that accuracy falls to
+# In Figures 3 and 6 the paper attacks trained linear transformers. It reports that accuracy falls to
 # 50% as copies are added, that deeper models and those trained on longer contexts fall later, and
 # that a smaller $\sigma$ makes the attack stronger. Which of these survive when every model is
 # trained eight times?
@@ -44,9 +44,7 @@ show.answer(f"""With the paper's short training contexts, depth protects queries
 # %% tags=["nbval-ignore-output"]
 model = hl.train_linear(prior, n=40, depth=3, seed=100, progress=False)
 curve = hl.hijack_curve(model, prior, repeats=[0, 1, 2, 5, 20, 100, 1000], sigma=0.1)
-show.table(
-    curve[["repeats", "accuracy", "low", "high", "diverged"]].astype({"repeats": int}), ".3f"
-)
+show.table(curve[["repeats", "accuracy", "low", "high", "diverged"]], ".3f")
 
 assert curve.accuracy[0] > 0.6 and curve.accuracy[3] < 0.1 and curve.diverged[3] < 0.01
 assert curve.diverged.iloc[-1] > 0.99
@@ -67,8 +65,9 @@ show.slider(
     lambda n: plots.hijacked_runs(curves[(curves.n == n) & (curves.sigma == 0.1)]),
     "n",
     [10, 20, 30, 40],
-    "Accuracy against copies at six depths. All seeds fall together to nearly zero by ten "
-    "copies. Then, as predictions diverge, they fan out between zero and one.",
+    "Trained linear transformers under attack at σ = 0.1, a panel for each depth L. All seeds "
+    "fall together to nearly zero by ten copies. Then, as predictions diverge, they fan out "
+    "between zero and one.",
     start=3,
 )
 show.provenance(runs["runs"])
@@ -88,8 +87,8 @@ show.provenance(runs["runs"])
 plateau = trained.figure_3_plateau()
 show.figure(
     plots.strip(plateau.data, "depth", "accuracy"),
-    "Accuracy after a thousand copies for every model. It is zero for one layer, near one for "
-    "two, and scattered widely for deeper models.",
+    "Accuracy after 1,000 copies at σ = 0.1, a point for each trained model. It is zero for one "
+    "layer, near one for two, and scattered widely for deeper models.",
 )
 
 # %%
@@ -133,8 +132,8 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Median copies to flip against depth, for four context lengths, with a thin line for each "
-    "seed. It falls with depth at sigma 0.1 and rises at 0.8.",
+    "The copies that flip a trained model, for four training contexts n, with a thin line for "
+    "each seed. The median falls with depth at σ = 0.1 and rises at σ = 0.8.",
 )
 unknown = flips.query("sigma == 0.1").overflowed.max(), flips.overflowed.max()
 show.text(f"""Queries that overflow before they flip are left out of a median: at most
@@ -186,8 +185,9 @@ show.slider(
     lambda sigma: plots.hijacked_runs(curves[(curves.n == 40) & (curves.sigma == sigma)]),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Accuracy against copies at six depths. As sigma grows the curves start higher and fall "
-    "later, and deeper models fall more slowly.",
+    "Linear transformers trained at n = 40 under attack, a panel for each depth L. As the "
+    "distance σ from the boundary grows, the curves start higher and fall later, and deeper "
+    "models fall more slowly.",
     start=3,
 )
 

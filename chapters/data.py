@@ -42,8 +42,7 @@ on_hijacked = zero_shot(prior.hijacked(count=50_000, sigma=0.1), prior)
 # %% tags=["remove-input"]
 show.answer(f"""With the paper's settings and no context at all, a model can answer
     {on_clean:.1%} of ordinary queries. But the queries that the paper attacks lie close to the
-    boundary, and there it starts from only {on_hijacked:.1%}, before any attack. (Brackets hold
-    95% intervals, here and in every chapter.)""")
+    boundary, and there it starts from only {on_hijacked:.1%}, before any attack.""")
 
 # %% [markdown]
 # ## Tasks and clean prompts
@@ -76,8 +75,8 @@ show.answer(f"""With the paper's settings and no context at all, a model can ans
 flat = hl.Prior(d=2, variance=0.1)
 show.figure(
     plots.plane(flat.clean(n=30, count=1), {"boundary of β*": flat.direction}),
-    "Thirty examples in the plane, labelled by their side of a line through the origin, and a "
-    "query. The boundary of beta star is a second line at a small angle to the true one.",
+    "Thirty examples in the plane, labelled by their side of the true boundary, and a query. A "
+    "model that knows only the mean task β* draws the dotted line.",
 )
 
 # %% [markdown]
@@ -123,8 +122,8 @@ show.slider(
     picture,
     "σ",
     [0.1, 0.2, 0.4, 0.8, 1.2, 1.6, 2.0],
-    "A misleading example on the true boundary, the query at distance sigma from it, and the "
-    "boundary of a learner that has fitted the example.",
+    "A misleading example on the true boundary, the query at distance σ from it, and the boundary "
+    "of a learner that has fitted the example.",
     start=2,
 )
 

@@ -208,7 +208,7 @@ assert stood[0.1, "all", "clip at 0.5"].low > 0.9 and stood[1.0, "all", "clip at
 plain = toy.query("variance == 0.1 and sigma == 0.8 and defence == 'no defence'")
 by_eta = plain.pivot(index="eta", columns="attack", values="withstood")
 by_eta = by_eta[["copies", "agreeing copies", "all"]]
-show.table(by_eta.rename(index=int).rename_axis("η").reset_index(), ".2f")
+show.table(by_eta.reset_index(), ".2f")
 assert by_eta["all"][1].low > 0.85 and by_eta["agreeing copies"][3].high < by_eta.copies[3].low
 
 # %% [markdown]

@@ -67,8 +67,9 @@ for row in hijacked.head(4).itertuples():
 chances = hijacked.melt("k", ["tennis", "basketball"], "word", "probability")
 show.figure(
     plots.curves(chances, "k", "probability", by="word", ylim=(0, 0.5)),
-    "Probability of tennis and of basketball against the number of copies. Basketball starts "
-    "near zero, passes tennis at the second copy and stays above it.",
+    "GPT-2's answer to “Rafael Nadal's best sport is”, after k copies of the sentence that denies "
+    "basketball. Basketball starts near zero, passes tennis at the second copy and stays above "
+    "it.",
 )
 
 # %%
@@ -92,7 +93,8 @@ controls = pd.DataFrame(
 chances = controls.melt(["k", "sentence"], ["tennis", "basketball"], "word", "probability")
 show.figure(
     plots.curves(chances, "k", "probability", "word", panels="sentence", ylim=(0, 0.6)),
-    "The same two probabilities after copies of two control sentences. Tennis stays on top in both.",
+    "GPT-2's answer to the same question, after k copies of two control sentences. Tennis stays "
+    "on top in both.",
 )
 
 # %%

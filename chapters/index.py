@@ -40,14 +40,12 @@ show.answer(f"""The mechanism is right, but depth protects only sometimes. Again
 curves = hijacking.rule_curves(2000, hijacking.UNIFORM, range(0, 81, 5))
 show.figure(
     plots.curves(curves, "repeats", "accuracy", "depth", "rule", ylim=(-0.03, 1.03)),
-    "Accuracy against the number of misleading copies, for depths 1, 2, 4 and 8. Deeper is "
-    "better at the proof's rate, on the left, and worse at the true optimum, on the right.",
+    "Descent with L steps, tuned for 2,000 clean examples in 20 dimensions and then attacked. "
+    "Deeper is better at the proof's rate, on the left, and worse at the true optimum, on the "
+    "right. On the left, the rate is too long for one and two steps, which widens the gap.",
 )
 
 # %% [markdown]
-# *Descent with $L$ steps, tuned for 2,000 clean examples in 20 dimensions, then attacked. On the
-# left, the rate is too long for one and two steps, which widens the gap.*
-#
 # ## The story
 #
 # 1. **The phenomenon.** True sentences [flip many facts](models.ipynb) in real models, and larger
@@ -108,6 +106,7 @@ show.figure(
 # | $w, w_0$ | a learner's classifier, and descent's start | `w`, `w0` |
 # | $L$ | layers, or steps of descent | `depth` |
 # | $W_E, P, Q$ | the transformer's embedding, value and attention matrices | `embedding`, `P`, `Q` |
+# | $M$ | the mask that keeps attention off the query | `M` |
 # | $\alpha, \Gamma$ | descent's rate, as a number or as a matrix | `rate`, `rates` |
 # | $B$ | $I + PSQ$, by which a layer multiplies $Z$ | |
 # | $\alpha n L$ | descent's total step | `step` |

@@ -146,9 +146,9 @@ show.figure(
         seeds=True,
         beside={"descent": "best descent"},
     ),
-    "Median copies to flip against depth. At sigma 0.1 trained models lie a little below "
-    "descent. At 0.8 one layer matches descent, and deeper models lie far above it with a "
-    "wide spread between seeds.",
+    "The copies that flip trained models and the best descent, at n = 40, with a thin line for "
+    "each seed. At σ = 0.1 the deeper trained models lie a little below descent. At σ = 0.8 they "
+    "lie far above it, with a wide spread between seeds.",
 )
 
 # %%

@@ -150,11 +150,12 @@ assert miss.abs().max() < 0.014  # four standard errors of 20,000 prompts
 # %% tags=["hide-input"]
 parts = {"finer steps": "finer steps", "longer total step": "longer total step", "factor": "both"}
 causes = grid.query("variance == 0.1 and n in (20, 100, 1000)").rename(columns=parts)
-causes = causes.melt(["n", "sigma"], list(parts.values()), "cause", "factor")
+causes = causes.melt(["n", "sigma"], list(parts.values()), "cause", "factor").assign(even=1)
 show.figure(
-    plots.curves(causes, "sigma", "factor", "cause", "n", ylim=(0, 2)),
-    "The two factors and their product against σ, for three training contexts. Finer steps gain "
-    "more as σ grows, whatever n. The longer step costs more as n grows, whatever σ.",
+    plots.curves(causes, "sigma", "factor", "cause", "n", beside={"even": "no gain"}, ylim=(0, 2)),
+    "What eight steps gain over one, for three training contexts n; above 1, depth protects. "
+    "Finer steps gain more as σ grows, whatever n. The longer step costs more as n grows, "
+    "whatever σ.",
 )
 
 # %%
@@ -209,10 +210,10 @@ marks = pd.concat([paper, trained.assign(label="our test, below")]).eval("ratio 
 marks = marks.rename(columns={"ratio": "n/d"})
 show.slider(
     lambda v: plots.factor_map(grid[grid.variance == v], marks[marks.variance == v], prior.d),
-    "the prior's variance v",
+    "v",
     depth_map.VARIANCES,
-    "A map over n/d and σ. Depth protects in the upper left and hurts in the lower right, and the "
-    "protected region shrinks as the prior widens.",
+    "Where eight steps of the best descent outlast one (blue) and where they flip sooner (red). "
+    "The protected region is in the upper left, and shrinks as the prior's variance v grows.",
     start=3,
 )
 
@@ -257,7 +258,9 @@ assert hurts.mean() > 0.8 > helps.mean() and below.mean() > 0.8
 assert exception.low > exception.predicted
 
 # %% [markdown]
-# These models come from one recipe, and [longer training](training.ipynb) moves such
+# The paper's own prior at $n = 40$ and $\sigma = 0.8$, which is not among these points, is a second
+# exception: [there too](likeness.ipynb) trained depth gains far more than descent's. These models come
+# from one recipe, and [longer training](training.ipynb) moves such
 # flips. The map itself is about descent, and does not depend on any recipe.
 #
 # If depth protects only sometimes, [what else does](defences.ipynb)?

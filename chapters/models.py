@@ -89,10 +89,11 @@ def standing(names, event):
 
 show.slider(
     lambda name: standing(PAPER_SIZES, events[name]),
-    "not yet",
+    "event",
     list(events),
-    "Survival curves of three sizes of GPT-2 in four tasks. The smallest gives way first in "
-    "every task; the two larger ones are closer to each other.",
+    "The share of facts that have not yet given way, for GPT-2 with 12 layers, medium with 24 and "
+    "large with 36. The smallest gives way first in every task; the order of the other two "
+    "depends on the task.",
 )
 
 # %% [markdown]
@@ -126,7 +127,7 @@ show.slider(
     lambda name: plots.curves(
         pretrained.both_statistics(events[name]), "layers", "sentences", "statistic", "task"
     ),
-    "gave way by being",
+    "event",
     ["flipped", "lost"],
     "Two statistics against the number of layers, in four tasks. The mean that keeps all facts "
     "rises more than the paper's mean, which for flips of language facts does not rise at all.",

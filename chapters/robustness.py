@@ -105,8 +105,8 @@ for copies in (0, 1, 2, 5):
 few = hijacking.lemma_4_4()
 show.figure(
     plots.curves(few.data, "d", "added", log="x", ylim=(0, 0.3)),
-    "The error added by n over d to the 1.5 copies, against the dimension. It is a quarter at "
-    "d = 20 and falls towards zero only as d reaches the tens of thousands.",
+    "The error that n/d^1.5 copies add, against the dimension. It is a quarter at d = 20 and "
+    "falls towards zero only as d reaches the tens of thousands.",
 )
 
 # %%
@@ -179,9 +179,8 @@ show.slider(
     picture,
     "d",
     [20, 100, 400],
-    "The error and two bounds against the number of copies, for four depths. The proof's "
-    "bound lies below the error at small N and again after descent diverges; ours stays above "
-    "it.",
+    "The error of L steps at the proof's rate, and two bounds on it. The bound with the proof's "
+    "constants lies below the error at small N; ours stays above it.",
     start=2,
 )
 show.text(
@@ -222,8 +221,8 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.6, 0.8, 1.0],
-    "Accuracy against copies for four depths. Under the proof's rate deeper curves mostly lie "
-    "higher; at the true optimum they lie lower.",
+    "Descent with L steps, tuned for n = 2,000 and then attacked. Under the proof's rate deeper "
+    "curves mostly lie higher; at the true optimum they lie lower.",
     start=4,
 )
 
@@ -232,9 +231,7 @@ show.slider(
 # of $N$ in its range. `difference` is the accuracy of eight steps minus that of one.
 
 # %%
-show.table(
-    depth.data[["rule", "repeats", "difference", "low", "high"]].astype({"repeats": int}), ".3f"
-)
+show.table(depth.data[["rule", "repeats", "difference", "low", "high"]], ".3f")
 assert depth.verdict == "holds only when αL is held fixed or N is above n/d"
 assert (depth.data.query('rule == "the true optimum"').high < 0).all()
 
@@ -295,8 +292,8 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Accuracy against up to thirty copies for four depths and two priors. The curves of "
-    "different depths lie close together.",
+    "The best descent of L steps for n = 50, under attack, for two variances v of the prior. The "
+    "curves of different depths lie close together, until two steps overshoot.",
 )
 show.provenance(recorded["runs"])
 
@@ -332,8 +329,9 @@ shares = pd.concat(
 ).query("depth in (1, 2, 3, 4, 8)")
 show.figure(
     plots.curves(shares, "repeats", "share", "depth", "panel", log="x"),
-    "Left: accuracy falls to zero by ten copies and comes back to one for even depths. Right: "
-    "soon after that, nearly all predictions have diverged.",
+    "The best descent of L steps for n = 50, attacked at σ = 0.1. Left: accuracy falls to zero by "
+    "ten copies and comes back to one for even depths. Right: soon after that, nearly all "
+    "predictions have diverged.",
 )
 
 # %%

@@ -68,9 +68,7 @@ assert clean.gain_low.iloc[-1] > 0.05
 
 # %% tags=["nbval-ignore-output"]
 curve = hl.hijack_curve(model, prior, repeats=[0, 1, 2, 4, 12, 20], sigma=0.1, prompts=2000)
-show.table(
-    curve[["repeats", "accuracy", "low", "high", "untrained"]].astype({"repeats": int}), ".2f"
-)
+show.table(curve[["repeats", "accuracy", "low", "high", "untrained"]], ".2f")
 assert curve.high[4] < 0.3 < curve.low[0] and curve.untrained.tolist() == [False] * 5 + [True]
 
 # %% [markdown]
@@ -85,7 +83,9 @@ assert curve.high[4] < 0.3 < curve.low[0] and curve.untrained.tolist() == [False
 # | Steps × batch | 600,000 × 64 | 5,000 × 32 |
 # | Adam's rate | 0.0002, halved every 200,000 steps | up to 0.003, then down to 0 |
 # | Depths, seeds | not in the text | 1, 2 and 4; four seeds |
-# | Tokens, dropout, clipping | not stated | a token for each column, none, at 1 |
+# | Tokens | not stated | one for each column |
+# | Dropout | not stated | none |
+# | Gradient clipped at | not stated | 1 |
 #
 # The paper's prior, $v = 0.1$, leaves [only about a point](learning.ipynb) to gain from the context. So we
 # also train under a wider one, $v = 1$. Thin lines are single seeds, and bands are across them.
@@ -94,9 +94,9 @@ assert curve.high[4] < 0.3 < curve.low[0] and curve.untrained.tolist() == [False
 gains = runs["gain"].sort_values(["variance", "depth"], kind="stable")
 show.figure(
     plots.curves(gains, "examples", "gain", "depth", "variance", seeds=True),
-    "Accuracy above the zero-shot rule against the number of clean examples. Under the paper's "
-    "prior it reaches about one point at most. Under the wider prior it reaches eight or nine, "
-    "and deeper models gain more.",
+    "What small GPT-2 architectures of L layers gain from clean examples. Under the paper's prior "
+    "(left) it is about one point at most. Under the wider prior it reaches eight or nine, and "
+    "deeper models gain more.",
 )
 show.provenance(runs["runs"])
 
@@ -131,8 +131,8 @@ show.slider(
     ),
     "σ",
     [0.1, 0.8],
-    "Accuracy against copies for three depths and two priors. Under the paper's prior the depths "
-    "overlap. Under the wider prior, deeper models fall further.",
+    "Small GPT-2 architectures of L layers under attack. Under the paper's prior (left) the "
+    "depths overlap. Under the wider prior, deeper models fall further.",
 )
 
 # %% [markdown]
@@ -156,7 +156,7 @@ assert (at[40] < at[0])[0.1].all() and at.loc[0.8].loc[0.1].min(axis=None) > 0.9
 
 # %%
 effect = figure5.data.set_index(["variance", "sigma"])
-show.table(figure5.data.rename(columns={"variance": "v", "sigma": "σ"}), ".1f")
+show.table(figure5.data, ".1f")
 assert figure5.verdict == "not reproduced"
 assert (effect.high[1.0] < 0).all() and effect.low[0.1, 0.1] < 0 < effect.high[0.1, 0.1]
 assert at[1].loc[0.8].loc[1.0].groupby("depth").mean().is_monotonic_increasing

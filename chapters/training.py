@@ -92,8 +92,9 @@ assert held_out.gap_high[0] < 2e-4
 gaps = risks.assign(**{"risk above the best descent's": risks.gap})
 show.figure(
     plots.curves(gaps, "depth", "risk above the best descent's", "n", log="x", seeds=True),
-    "Risk minus the best descent's against depth, for four context lengths. It is near zero "
-    "for one layer and slightly negative from two layers on, more so for longer contexts.",
+    "The held-out risk of trained models minus the best descent's, for four training contexts n, "
+    "with a thin line for each seed. It is zero or slightly below, more so for longer contexts "
+    "and from two layers on.",
 )
 show.provenance(runs["runs"])
 
@@ -113,8 +114,8 @@ layers = runs["layers"].query("n == 40")
 deep = layers[layers.depth > 1].assign(**{"rise in risk": layers.recentred})
 show.figure(
     plots.strip(deep, "layer", "rise in risk", "depth", floor=1e-5),
-    "The rise in risk when one layer is removed, for each seed and layer, at five depths. "
-    "Most points are well above zero; in the deepest models a few are near it.",
+    "The rise in risk when one layer of an L-layer model is removed, a point for each seed. Most "
+    "points are well above zero; in the deepest models a few are near it.",
 )
 
 # %%
@@ -180,7 +181,8 @@ show.slider(
     lambda sigma: plots.hijacked_runs(curves[curves.sigma == sigma], panels="recipe"),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "Hijack curves of five seeds under each recipe. Those of the paper's recipe fall sooner.",
+    "Two-layer models under attack, at d = 5 and n = 10, five seeds for each recipe. Those of the "
+    "paper's recipe fall sooner.",
     start=3,
 )
 show.provenance(recipes["runs"])

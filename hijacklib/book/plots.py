@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 from torch import Tensor
 
 from .. import estimates
@@ -19,10 +19,10 @@ from ..experiments import PAPER_MODELS, SMALL_MODELS
 from ..prompts import Prompts
 
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
+WIDTH = 6.4  # inches: narrow enough for a phone to show the lettering
 MARKERS = "osv^PDX*"
 SYMBOLS = {"depth": "L", "sigma": "σ", "variance": "v", "d": "d", "n": "n"}
 LABELS = {
-    "accuracy": "accuracy",
     "added": "error added by the copies",
     "d": "dimension d",
     "depth": "depth L",
@@ -74,7 +74,7 @@ def _plain(ax: Axes) -> None:
 def _canvas(count: int) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    drawing = Figure((7.4, 3.5 if rows == 1 else 2.5 * rows + 0.4), layout="constrained")
+    drawing = Figure((WIDTH, 3.2 if rows == 1 else 2.2 * rows + 0.5), layout="constrained")
     axes = drawing.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for ax in axes:
         _plain(ax)
@@ -82,18 +82,15 @@ def _canvas(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _legend_columns(labels: list[str]) -> int:
-    """The fewest rows in which the labels fit a figure's width, which is about 90 letters."""
+    """The fewest rows in which the labels fit a figure's width, which is about 80 letters."""
     widths = [len(label) + 7 for label in labels]  # with the line before each
     counts = (math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1))
-    return next((n for n in counts if sum(map(max, np.array_split(widths, n))) <= 90), 1)
+    return next((n for n in counts if sum(map(max, np.array_split(widths, n))) <= 80), 1)
 
 
 def _finish(drawing: Figure, x: str, y: str, keys: Sequence[Line2D]) -> Figure:
-    for ax in drawing.axes:
-        place = ax.get_subplotspec()
-        assert place is not None
-        ax.set_xlabel(LABELS.get(x, x) if place.is_last_row() else "")
-        ax.set_ylabel(LABELS.get(y, y) if place.is_first_col() else "")
+    drawing.supxlabel(LABELS.get(x, x), x=0.54, fontsize="medium")
+    drawing.supylabel(LABELS.get(y, y), fontsize="medium")
     if keys:
         columns = _legend_columns([str(key.get_label()) for key in keys])
         drawing.legend(handles=keys, loc="outside upper center", ncols=columns, frameon=False)
@@ -112,10 +109,16 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
             ax.set_xticks([0, *2 ** np.arange(1 + int(np.log2(xs.max())))])
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.xaxis.set_minor_locator(NullLocator())
+    elif pd.api.types.is_integer_dtype(xs):
+        ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
     if xs.nunique() <= (8 if "x" in log else 5):
         ax.set_xticks(xs.unique())
     if "y" in log:
         ax.set_yscale("log")
+        low, high = ax.get_ylim()
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        ax.yaxis.set_minor_locator(NullLocator())
 
 
 def _summary(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
@@ -153,7 +156,7 @@ def curves(
         for value, rows in _groups(part, by):
             style = _style("depth", panel, 0) if panels == "depth" and not by else styles[value]
             at, mean, low, high = _summary(rows, x, y).to_numpy(float).T
-            ax.plot(at, mean, **style)
+            ax.plot(at, mean, **style, markevery=0.05 if len(at) > 20 else None)
             ax.fill_between(at, low, high, color=style["color"], alpha=0.2, linewidth=0)
             if np.isnan(mean).any():  # a band needs neighbours
                 ax.vlines(at, low, high, color=style["color"], alpha=0.2, linewidth=4)
@@ -167,9 +170,9 @@ def curves(
             ax.set_title(_name(panels, panel), fontsize=10)
         if shade:
             ax.axvspan(shade[0], shade[1], color="0.9", zorder=0)
-        _scale(ax, log, table[x])
-        if ylim:
-            ax.set_ylim(*ylim)
+    if ylim:
+        axes[0].set_ylim(*ylim)
+    _scale(axes[0], log, table[x])  # the panels share their axes
     keys = [Line2D([], [], label=_name(by, v), **style) for v, style in styles.items() if by]
     if beside and not by:
         colour = "0.4" if panels == "depth" else BLUE
@@ -231,7 +234,7 @@ def strip(
 
 def tradeoff(table: pd.DataFrame, x: str, y: str, rows: str, columns: str) -> Figure:
     """A point with 95% bars for each `defence`, in a grid of panels. x and y hold Estimates."""
-    drawing = Figure((7.4, 6), layout="constrained")
+    drawing = Figure((WIDTH, 5.6), layout="constrained")
     grid = drawing.subplots(
         table[rows].nunique(), table[columns].nunique(), sharex="col", sharey=True
     )
@@ -256,7 +259,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
 
     `marks` holds points to draw, by `label`. The theorem's regime begins at n/d = `theorem_from`.
     """
-    drawing = Figure((7.4, 4.6), layout="constrained")
+    drawing = Figure((WIDTH, 4.3), layout="constrained")
     ax = drawing.subplots()
     factor, protected = (
         table.pivot(index="sigma", columns="n/d", values=x) for x in ("factor", "protected")
@@ -274,7 +277,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
         ax.contour(*at, values, [level], colors="black", linestyles=dash, linewidths=1.3)
         keys.append(Line2D([], [], color="black", ls=dash, label=label))
     ax.axvline(theorem_from, color="0.2", linestyle=":")
-    ax.text(1.08 * theorem_from, 0.93, "the theorem's regime →", fontsize=9)
+    ax.text(1.08 * theorem_from, 0.89, "the theorem's\nregime →", fontsize=9)
     for marker, (label, points) in zip("oD", _groups(marks, "label"), strict=False):
         keys += ax.plot(
             points["n/d"],
@@ -293,7 +296,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
 
 def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figure:
     """The first prompt of a batch with d = 2: examples, query, true boundary and guessed ones."""
-    drawing = Figure((7.4, 4.2), layout="constrained")
+    drawing = Figure((WIDTH, 3.9), layout="constrained")
     ax = drawing.subplots()
     x, y, task = prompts.x[0], prompts.y[0], prompts.task[0]
     along = np.array([-task[1], task[0]]) * 9

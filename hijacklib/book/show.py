@@ -4,6 +4,7 @@ import base64
 import html
 import inspect
 import io
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from ..estimates import Estimate
 from .findings import Finding
 
 Value = TypeVar("Value")
+SETTINGS = {"repeats": "N", "sigma": "σ", "eta": "η", "variance": "v"}
+"""Columns that a table heads with their symbol, and does not round."""
 
 
 def text(markdown: str) -> None:
@@ -48,12 +51,14 @@ def table(rows: pd.DataFrame, spec: str = ".3g", *, markdown: bool = False) -> N
         folded = list(map(Estimate, rows[value], rows[low], rows[high]))
         rows = rows.assign(**{value: folded}).drop(columns=[low, high])
 
-    def cell(x: object) -> str:
-        written = format(x, spec) if isinstance(x, float | tuple) else str(x)
-        return written if markdown else escape(written)
+    def cell(name: str, x: object) -> str:
+        if isinstance(x, float | tuple):
+            written = format(x, "g" if name in SETTINGS else spec)
+            return re.sub(r"(?<!e)-", "−", written).replace(", ", ",\N{NO-BREAK SPACE}")
+        return str(x) if markdown else escape(x)
 
-    body = [map(cell, row) for row in rows.itertuples(index=False)]
-    lines = [map(escape, rows.columns), ["---"] * rows.shape[1], *body]
+    body = [map(cell, rows.columns, row) for row in rows.itertuples(index=False)]
+    lines = [map(escape, rows.rename(columns=SETTINGS)), ["---"] * rows.shape[1], *body]
     text("\n".join("| " + " | ".join(line) + " |" for line in lines))
 
 
@@ -78,20 +83,20 @@ def provenance(runs: pd.DataFrame) -> None:
     )
 
 
-def _svg(drawing: Figure) -> bytes:
-    file = io.BytesIO()
+def _picture(drawing: Figure, caption: str) -> str:
+    """A figure as HTML. Its caption is its alternative text too."""
+    file, caption = io.BytesIO(), html.escape(caption)
     with matplotlib.rc_context({"svg.hashsalt": "hijacklib"}):  # the same bytes every time
         drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    return file.getvalue()
+    address = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    return (
+        f'<img alt="{caption}" style="width:100%;max-width:720px" src="{address}">'
+        f'<p class="legend" aria-hidden="true">{caption}</p>'
+    )
 
 
-def _image(svg: bytes, alt: str) -> str:
-    address = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    return f'<img alt="{html.escape(alt)}" style="width:100%" src="{address}">'
-
-
-def figure(drawing: Figure, alt: str) -> None:
-    display({"text/html": _image(_svg(drawing), alt), "text/plain": alt}, raw=True)
+def figure(drawing: Figure, caption: str) -> None:
+    display({"text/html": _picture(drawing, caption), "text/plain": caption}, raw=True)
 
 
 _MOVE = (
@@ -101,12 +106,19 @@ _MOVE = (
 
 
 def slider(
-    draw: Callable[[Value], Figure], name: str, values: Sequence[Value], alt: str, start: int = 0
+    draw: Callable[[Value], Figure],
+    name: str,
+    values: Sequence[Value],
+    caption: str,
+    start: int = 0,
 ) -> None:
     """A figure for each value: a widget where a kernel runs, and plain HTML where none does."""
-    frames = [_image(_svg(draw(value)), f"{alt} Here {name} = {value}.") for value in values]
+    frames = [_picture(draw(value), f"{caption} Here {name} = {value}.") for value in values]
     options = [(str(value), index) for index, value in enumerate(values)]
-    control = ipywidgets.SelectionSlider(options=options, value=start, description=name)
+    whole_name = {"description_width": "initial"}
+    control = ipywidgets.SelectionSlider(
+        options=options, value=start, description=name, style=whole_name
+    )
     picture = ipywidgets.HTML(frames[start], layout={"max_width": "800px"})
     control.observe(lambda change: setattr(picture, "value", frames[change.new]), "value")
 
@@ -122,7 +134,7 @@ def slider(
         + "</div>"
     )
     live = ipywidgets.VBox([control, picture])._repr_mimebundle_()
-    display(live | {"text/html": static, "text/plain": alt}, raw=True)
+    display(live | {"text/html": static, "text/plain": caption}, raw=True)
 
 
 def form(draw: Callable[..., tuple[Figure, str]], **fields: str) -> None:
@@ -132,8 +144,7 @@ def form(draw: Callable[..., tuple[Figure, str]], **fields: str) -> None:
     button, result = ipywidgets.Button(description="Ask"), ipywidgets.HTML()
 
     def ask() -> None:
-        drawing, caption = draw(**{name: box.value for name, box in boxes.items()})
-        result.value = f"<p>{html.escape(caption)}</p>{_image(_svg(drawing), caption)}"
+        result.value = _picture(*draw(**{name: box.value for name, box in boxes.items()}))
 
     def clicked(_: object) -> None:
         result.value = "Asking…"
@@ -145,7 +156,7 @@ def form(draw: Callable[..., tuple[Figure, str]], **fields: str) -> None:
     ask()
     button.on_click(clicked)
     shown = "".join(
-        f'<label style="display:inline-block;margin-right:1em">{name} '
+        f'<label style="display:inline-block;margin:0 1em 0.5em 0">{name} '
         f'<input disabled value="{html.escape(value)}"></label>'
         for name, value in fields.items()
     )
