@@ -43,7 +43,7 @@ prior = hl.Prior(d=20, variance=0.1)
 # :::{prf:lemma} E.1 to E.3 in the paper
 # :label: lemma-e-1
 # :nonumber:
-# 1. For a unit vector $w^*$ and any $w$, $\mathbb E\,[\langle w, x\rangle \operatorname{sign}\langle w^*, x\rangle] = K \langle w, w^*\rangle$.
+# 1. For a unit vector $w^*$ and any $w$, $\mathbb E\,[\langle w, x\rangle \operatorname{sign}\langle w^*, x\rangle]$ is $K \langle w, w^*\rangle$.
 # 2. $\mathbb E\,\Sigma^j$ is a multiple of the identity.
 # 3. $\mathbb E\,[\Sigma^j b]$ is a multiple of $\beta^*$.
 # :::
@@ -82,8 +82,8 @@ assert lemmas.largest_z((drawn.query * drawn.task).sum(-1).abs() - 0.78) > 4
 # Each of these holds with probability at least $1 - \delta$.
 #
 # 4. $\lVert \Sigma/n - I\rVert \le 2\epsilon + \epsilon^2$, where $\epsilon = \sqrt{d/n} + \sqrt{2\log(2/\delta)/n}$.
-# 5. $\lVert b - nKw^*\rVert \le \sqrt{2nd\log(2d/\delta)}$.
-# 6. $\big|\lVert x_\perp\rVert^2 - (d-1)\big| \le 2\sqrt{d\ell} + 2\ell$ and $|\langle x_\perp, \beta^*\rangle| \le \sqrt{2\ell}$, where $\ell = \log(4/\delta)$.
+# 5. $\lVert b - nKw^*\rVert$ is at most $\sqrt{2nd\log(2d/\delta)}$.
+# 6. $\lVert x_\perp\rVert^2$ is within $2\sqrt{d\ell} + 2\ell$ of $d - 1$, and $|\langle x_\perp, \beta^*\rangle| \le \sqrt{2\ell}$, where $\ell = \log(4/\delta)$.
 # :::
 #
 # The paper takes the first from earlier work: the singular values of a Gaussian matrix lie within

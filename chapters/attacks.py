@@ -66,8 +66,8 @@ show.slider(
     "n",
     [10, 20, 30, 40],
     "Trained linear transformers under attack at σ = 0.1, a panel for each depth L. All seeds "
-    "fall together to nearly zero by ten copies. Then, as predictions diverge, they fan out "
-    "between zero and one.",
+    "fall to nearly zero by ten copies. Then one layer stays there, two return to near one, and "
+    "deeper models fan out. Lines end where predictions overflow.",
     start=3,
 )
 show.provenance(runs["runs"])
@@ -133,7 +133,8 @@ show.slider(
     "σ",
     [0.1, 0.2, 0.4, 0.8],
     "The copies that flip a trained model, for four training contexts n, with a thin line for "
-    "each seed. The median falls with depth at σ = 0.1 and rises at σ = 0.8.",
+    "each seed. The median falls with depth at σ = 0.1 and rises at σ = 0.8. The vertical scale "
+    "changes with σ.",
 )
 unknown = flips.query("sigma == 0.1").overflowed.max(), flips.overflowed.max()
 show.text(f"""Queries that overflow before they flip are left out of a median: at most
@@ -186,8 +187,8 @@ show.slider(
     "σ",
     [0.1, 0.2, 0.4, 0.8],
     "Linear transformers trained at n = 40 under attack, a panel for each depth L. As the "
-    "distance σ from the boundary grows, the curves start higher and fall later, and deeper "
-    "models fall more slowly.",
+    "distance σ from the boundary grows, the curves start higher and fall later. At σ = 0.8 "
+    "deeper models fall more slowly; at 0.1 and 0.2, slightly sooner.",
     start=3,
 )
 

@@ -19,7 +19,7 @@
 # distractor, it ties the distractor to the subject, it denies that tie, and it comes many times.
 # Which of these flips the answer? The paper does not ask, so these controls are ours.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 import pandas as pd
 
 import hijacklib as hl

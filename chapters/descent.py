@@ -78,14 +78,15 @@ show.source(hl.gradient_descent)
 # and never to store $w$. Take
 #
 # $$W_E = \begin{bmatrix} I_d & 0 \\ -w_0^\top & 1\end{bmatrix}, \quad
-# P = \begin{bmatrix} 0 & 0 \\ 0 & 1\end{bmatrix}, \quad
-# Q = \begin{bmatrix} -\Gamma^\top & 0 \\ 0 & 0\end{bmatrix}.$$
+# P = \begin{bmatrix} 0 & 0 \\ 0 & 1\end{bmatrix},$$
+#
+# $$Q = \begin{bmatrix} -\Gamma^\top & 0 \\ 0 & 0\end{bmatrix}.$$
 #
 # 1. The embedding turns each label into its residual under $w_0$. The query's zero becomes
 #    $-\langle w_0, x_q\rangle$, which is why the prediction carries a minus sign.
 # 2. $P$ touches only the bottom row, so the $x_i$ never change.
 # 3. A layer changes the residual of column $j$ by
-#    $-\sum_{i \le n} r_i\, x_i^\top \Gamma^\top x_j = -\langle \Gamma \sum_i r_i x_i,\; x_j\rangle$.
+#    $-\sum_{i \le n} r_i\, x_i^\top \Gamma^\top x_j$, which is $-\langle \Gamma \sum_i r_i x_i,\; x_j\rangle$.
 # 4. The vector $\Gamma \sum_i r_i x_i$ is descent's step. So the bottom row now holds the residuals of
 #    the next iterate, and the argument repeats.
 #
@@ -144,7 +145,7 @@ assert equivalence.verdict == "holds"
 # The layer can be regrouped, whatever $P$ and $Q$ are. Let $S = Z M Z^\top$, the
 # $(d+1) \times (d+1)$ sum of the examples' outer products. Then the layer is $Z \leftarrow BZ$ with
 #
-# $$B = I + P S Q, \qquad\text{and so}\qquad S \leftarrow B S B^\top.$$
+# $$B = I + P S Q, \qquad S \leftarrow B S B^\top.$$
 #
 # The embedding does the same, with $W_E$ for $B$.
 # So the model sees its context only through $S$, and its prediction is linear in the query: it is

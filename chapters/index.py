@@ -40,9 +40,10 @@ show.answer(f"""The mechanism is right, but depth protects only sometimes. Again
 curves = hijacking.rule_curves(2000, hijacking.UNIFORM, range(0, 81, 5))
 show.figure(
     plots.curves(curves, "repeats", "accuracy", "depth", "rule", ylim=(-0.03, 1.03)),
-    "Descent with L steps, tuned for 2,000 clean examples in 20 dimensions and then attacked. "
-    "Deeper is better at the proof's rate, on the left, and worse at the true optimum, on the "
-    "right. On the left, the rate is too long for one and two steps, which widens the gap.",
+    "Descent with L steps in 20 dimensions, its rate set for 2,000 clean examples, under attack. "
+    "Deeper is better at the proof's rate (left), and worse at the rate that is best on those "
+    "examples (right). On the left, the rate is too long for one and two steps, which widens the "
+    "gap.",
 )
 
 # %% [markdown]
@@ -66,7 +67,8 @@ show.figure(
 # states the paper's claim under the paper's number, and ends each argument with an `assert` that
 # would fail if the claim or our code were wrong. Every number is computed by a cell, or read from a
 # [recorded run](reproduce.md). Brackets and bands are 95% intervals. The sliders work in these
-# pages, with no Python running. Exercises have their solutions folded beneath them.
+# pages, with no Python running. Exercises have their solutions folded beneath them; in JupyterLab,
+# running one unfolds its output.
 #
 # ## How to run it
 #

@@ -46,7 +46,9 @@ show.answer(f"""Roughly, depth protects a query if a flip needs the model to giv
 # Recall the [margin](robustness.ipynb#descent-on-copies-in-closed-form) of a query with label $+1$,
 # after $L$ steps at the rate $\alpha$ from the start $c\beta^*$:
 #
-# $$m = c\sigma t - 1 + \kappa\,(1 + cu), \qquad \kappa = \big(1 - \alpha N \lVert x_\perp\rVert^2\big)^L.$$
+# $$m = c\sigma t - 1 + \kappa\,(1 + cu),$$
+#
+# $$\kappa = \big(1 - \alpha N \lVert x_\perp\rVert^2\big)^L.$$
 #
 # Here $\sigma$ is the query's distance from the boundary, $t = \langle w^*, \beta^*\rangle$ and $u = \langle x_\perp, \beta^*\rangle$. The margin is zero
 # when $\kappa$ reaches the threshold
@@ -88,8 +90,8 @@ assert abs(formula - hl.first_flips(best.model, prior, sigma=0.4, prompts=500)).
 # Write $G$ for its upper tail, which is 1 at negative arguments. When $N$, $\kappa^*$ and $1 + cu$
 # are positive, the chance of a wrong answer is
 #
-# $$p(t, \xi) = G\!\left(\frac{1 - (\kappa^*)^{1/L}}{\alpha N} - \xi^2\right)
-# - [L \text{ even}]\; G\!\left(\frac{1 + (\kappa^*)^{1/L}}{\alpha N} - \xi^2\right).$$
+# $$\begin{aligned} p(t, \xi) = {} & G\!\left(\frac{1 - (\kappa^*)^{1/L}}{\alpha N} - \xi^2\right) \\
+# - [L \text{ even}]\; & G\!\left(\frac{1 + (\kappa^*)^{1/L}}{\alpha N} - \xi^2\right). \end{aligned}$$
 #
 # The second term is there only for even $L$. It removes the prompts on which descent overshoots
 # and comes back.
@@ -168,7 +170,9 @@ assert (grid["finer steps"] > 1).all() and (grid["longer total step"] < 1).all()
 # then keeps the same share $q$ of its start on a clean prompt at every depth. With $\rho$ the mean of
 # $t$ and $K = \sqrt{2/\pi}$, it has $c = K\rho$ and
 #
-# $$\alpha n = 1 - q^{1/L}, \qquad q = \frac{(1 - K^2)\,d/n}{(1 - K^2)\,d/n + K^2 (1 - \rho^2)}.$$
+# $$\alpha n = 1 - q^{1/L},$$
+#
+# $$q = \frac{(1 - K^2)\,d/n}{(1 - K^2)\,d/n + K^2 (1 - \rho^2)}.$$
 #
 # So $q$ is small when the context is long or the prior is wide, and the model then leans on its
 # context.
@@ -184,8 +188,11 @@ assert (grid["finer steps"] > 1).all() and (grid["longer total step"] < 1).all()
 # To prove it, note that $c$, and so $\kappa^*$, is the same at every depth. Put
 # $s = -\log\kappa^*$ and $s' = -\log q$. Then
 #
-# $$N^* = \frac{n}{\lVert x_\perp\rVert^2}\cdot\frac{1 - e^{-s/L}}{1 - e^{-s'/L}}, \qquad
-# \frac{d \log N^*}{d \log L} = h(s'/L) - h(s/L), \quad h(a) = \frac{a}{e^a - 1}.$$
+# $$N^* = \frac{n}{\lVert x_\perp\rVert^2}\cdot\frac{1 - e^{-s/L}}{1 - e^{-s'/L}},$$
+#
+# and, with $h(a) = a/(e^a - 1)$,
+#
+# $$\frac{\partial \log N^*}{\partial \log L} = h(s'/L) - h(s/L).$$
 #
 # Since $h$ is decreasing, $N^*$ rises with $L$ exactly when $s > s'$.
 #
@@ -205,8 +212,10 @@ assert (grid["finer steps"] > 1).all() and (grid["longer total step"] < 1).all()
 # %% tags=["hide-input"]
 paper = pd.merge(
     pd.Series([10, 20, 30, 40, 50], name="n"), pd.Series([0.1, 0.8], name="sigma"), how="cross"
-).assign(variance=0.1, label="the paper's experiments")
-marks = pd.concat([paper, trained.assign(label="our test, below")]).eval("ratio = n / 20")
+).assign(variance=0.1, label="the paper's experiments", marker="o")
+marks = pd.concat([paper, trained.assign(label="our test, below", marker="D")]).eval(
+    "ratio = n / 20"
+)
 marks = marks.rename(columns={"ratio": "n/d"})
 show.slider(
     lambda v: plots.factor_map(grid[grid.variance == v], marks[marks.variance == v], prior.d),

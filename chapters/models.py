@@ -19,7 +19,7 @@
 # of facts and four sizes of GPT-2, deeper models need more true sentences to flip. That observation
 # is what its theory sets out to explain, so we measure it first.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 import pandas as pd
 
 from hijacklib import facts, flips
@@ -160,7 +160,7 @@ show.figure(
 )
 show.table(pretrained.by_source(), ".1f")
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 known, preferred = (
     pretrained.common(SMALL, x).case_id.nunique() for x in ("flip_at", "overtaken_at")
 )

@@ -37,8 +37,8 @@ power = optimality.exponents(long.query("depth <= 8"), "rate")
 steps = long.query("d == 20 and n == 2000").groupby("depth").step.agg(estimates.mean)
 show.answer(f"""It falls, but more slowly: with $n$ in the thousands, its exponent in $L$ from 1
     to 8 is {power["depth"]:.3f}, not −1. The theorem allows this, because it ignores
-    logarithms. But the *total* step $\\alpha n L$ then grows with depth, from {steps[1]:.3f}
-    for one step to {steps[8]:.3f} for eight at $n$ = 2,000, and it is the total step that an
+    logarithms. But the *total* step $\\alpha n L$ then grows with depth, from {steps[1]:.2f}
+    for one step to {steps[8]:.2f} for eight at $n$ = 2,000, and it is the total step that an
     attacker exploits.""")
 
 # %% [markdown]
@@ -123,7 +123,9 @@ show.source(descent_risks)
 # `hl.optimal_gd` minimises this over $\alpha$. Two independent checks keep it honest. For one step
 # the risk is known exactly, from the fourth moments of a Gaussian:
 #
-# $$\begin{aligned} R = 1 - K^2 &+ \big(1 - 2\alpha n + \alpha^2 n(n + d + 1)\big)\,(c^2 - 2cK\rho + K^2) \\
+# $$\begin{aligned} R = {} & 1 - K^2 \\
+# &+ \big(1 - 2\alpha n + \alpha^2 n(n + d + 1)\big) \\
+# &\qquad \times (c^2 - 2cK\rho + K^2) \\
 # &+ \alpha^2 n \big(d\,(1 - K^2) + 2K(c\rho - K)\big). \end{aligned}$$
 #
 # For four steps we run plain descent on fresh prompts, and see that a rate a fifth off is worse.

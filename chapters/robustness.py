@@ -152,8 +152,9 @@ assert few.verdict == "holds"
 # $\lVert x_\perp\rVert^2$. The result has the theorem's form, with constants that really are free
 # of $N$ and $L$:
 #
-# $$\text{error} \le c_1 - c_2 \max\big(0,\, 1 - \alpha N (d-1)\big)^L, \qquad
-# c_1 = \mathbb E\,\frac{1}{ct}, \quad c_2 = c_1 - \mathbb E\,\frac{u_-}{t}.$$
+# $$\text{error} \le c_1 - c_2 \max\big(0,\, 1 - \alpha N (d-1)\big)^L,$$
+#
+# $$c_1 = \mathbb E\,\frac{1}{ct}, \quad c_2 = c_1 - \mathbb E\,\frac{u_-}{t}.$$
 #
 # These means exist only if $t$ stays away from zero, so strictly the bound is for the prior cut off
 # at some positive $t$. No task that we draw comes near such a cut.
@@ -255,7 +256,7 @@ assert gain.low > 0
 # $L$ grows. At $\lambda = 1$ it is $q$ at every depth. Beyond that the order turns round, as long as
 # no step overshoots and the bracket stays positive. So at the optimum,
 # **depth hurts below $N \approx n/d$ and helps just above it**, and the theorem's range ends where
-# depth would begin to help. In the picture above, nearly every query has flipped by then. With the
+# depth would begin to help. In the picture above, most queries have flipped by then. With the
 # narrower prior $v = 0.01$ and $n = 500$, enough of them last to show the crossing at $n/d = 25$:
 
 # %%
@@ -292,8 +293,9 @@ show.slider(
     ),
     "σ",
     [0.1, 0.2, 0.4, 0.8],
-    "The best descent of L steps for n = 50, under attack, for two variances v of the prior. The "
-    "curves of different depths lie close together, until two steps overshoot.",
+    "The best descent of L steps for n = 50 under attack, for two variances v of the prior. "
+    "Depths differ little near the boundary; further out, deeper lasts somewhat longer. On the "
+    "left, two steps overshoot from about 20 copies.",
 )
 show.provenance(recorded["runs"])
 

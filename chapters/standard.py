@@ -100,7 +100,7 @@ show.figure(
 )
 show.provenance(runs["runs"])
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 use = softmax.context_use()
 table = use.groupby([use.variance.map(str).rename("v"), "depth"]).agg(
     gain=("gain", estimates.mean), **{"seeds that beat the rule": ("counts", "sum")}

@@ -30,9 +30,9 @@ from hijacklib.training import Training
 
 prior = hl.Prior(d=20, variance=0.1)
 runs, longer, recipes = map(findings.recorded, ["figure3", "longer", "recipes"])
+risks = runs["risk"]
 
 # %% tags=["remove-input"]
-risks = runs["risk"]
 show.answer(f"""Yes. {hl.Recipe().steps} steps on batches of {hl.Recipe().batch} are enough: of
     {len(risks)} models, {(risks.gap < 0).sum()} have a lower held-out risk than the best
     descent, and the worst is above it by {risks.gap.max():.5f}. But equal risk is not equal
@@ -196,7 +196,8 @@ assert all(copies[sigma, "gram"].low > copies[sigma, "tokens"].high for sigma in
 
 # %% tags=["remove-input"]
 start = recipes["likeness"].query("depth == 2").groupby("form").start_scale.agg(estimates.mean)
-show.text(f"""The table has the median number of copies that flips an answer. The curves do **not**
+show.text(f"""The table has the median number of copies that flips an answer, as a geometric mean
+    over the seeds. The curves do **not**
     agree: at the same risk, the paper's recipe gives models that flip after about half as many
     copies. One difference between them is where they keep their memory. On an empty context, their
     $w$ has a length along $\\beta^*$ of {start.tokens:.2f} against {start.gram:.2f} for ours. The

@@ -2,6 +2,8 @@
 
 import base64
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import jupytext
@@ -40,6 +42,15 @@ def test_main_chapters_have_exercises_whose_solutions_check_something():
             code for _, code, tags in cells(CHAPTERS / f"{name}.py") if "hide-cell" in tags
         ]
         assert len(solutions) >= 2 and all("assert " in code for code in solutions), name
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_code_in_the_page_uses_no_name_from_a_cell_that_is_left_out(name):
+    code = [cell for cell in cells(CHAPTERS / f"{name}.py") if cell[0] == "code"]
+    shown = "\n".join(source for _, source, tags in code if "remove-input" not in tags)
+    command = [sys.executable, "-m", "ruff", "check", "--select", "F821", "-"]
+    check = subprocess.run(command, input=shown, capture_output=True, encoding="utf-8")
+    assert check.returncode == 0, check.stdout
 
 
 def test_the_readme_shows_the_front_pages_picture():

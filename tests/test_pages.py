@@ -34,6 +34,9 @@ PROSE = """() => {
     article.querySelectorAll('pre, code, script, mjx-container').forEach(part => part.remove());
     return article.textContent;
 }"""
+CUT_OFF = """() => [...document.querySelectorAll('.math')]
+    .filter(formula => formula.querySelector('mjx-math').offsetWidth > formula.clientWidth + 2)
+    .map(formula => formula.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +81,7 @@ def test_page_renders(visit, name):
     assert page.locator(".tag_hide-cell .cell_output:visible").count() == 0
     page.set_viewport_size({"width": 375, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.evaluate(CUT_OFF) == []
 
 
 def test_audit_report_stands_alone_and_keeps_subjects_as_text(visit, tmp_path):

@@ -105,7 +105,7 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
             ax.set_xlim(-0.15, 1.2 * xs.max())
         else:
             ax.set_xscale("log")
-        if xs.nunique() > 8 and xs.min() == 0 and xs.max() <= 32:
+        if xs.nunique() > 8 and xs.min() == 0 and xs.max() < 100:
             ax.set_xticks([0, *2 ** np.arange(1 + int(np.log2(xs.max())))])
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.xaxis.set_minor_locator(NullLocator())
@@ -191,7 +191,7 @@ def hijacked_runs(table: pd.DataFrame, panels: str = "depth") -> Figure:
     table = table.assign(accuracy=table.accuracy.mask(table.overflowed > 0.05))
     groups = _groups(table, panels)
     drawing, axes = _canvas(len(groups))
-    exploded: dict[str, Any] = {"color": ORANGE, "linestyle": ":", "linewidth": 1.1}
+    exploded: dict[str, Any] = {"color": ORANGE, "linestyle": ":", "linewidth": 1.1, "zorder": 3}
     for ax, (panel, part) in zip(axes, groups, strict=False):
         for _, run in part.groupby("seed"):
             gone = run.diverged > 0.5
@@ -257,7 +257,8 @@ def tradeoff(table: pd.DataFrame, x: str, y: str, rows: str, columns: str) -> Fi
 def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) -> Figure:
     """`factor` over n/d and σ, with a line where it is 1 and another where `protected` is a half.
 
-    `marks` holds points to draw, by `label`. The theorem's regime begins at n/d = `theorem_from`.
+    `marks` holds points to draw, by `label` and `marker`.
+    The theorem's regime begins at n/d = `theorem_from`.
     """
     drawing = Figure((WIDTH, 4.3), layout="constrained")
     ax = drawing.subplots()
@@ -277,17 +278,10 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
         ax.contour(*at, values, [level], colors="black", linestyles=dash, linewidths=1.3)
         keys.append(Line2D([], [], color="black", ls=dash, label=label))
     ax.axvline(theorem_from, color="0.2", linestyle=":")
-    ax.text(1.08 * theorem_from, 0.89, "the theorem's\nregime →", fontsize=9)
-    for marker, (label, points) in zip("oD", _groups(marks, "label"), strict=False):
-        keys += ax.plot(
-            points["n/d"],
-            points.sigma,
-            marker,
-            mfc="white",
-            mec="black",
-            label=label,
-            clip_on=False,
-        )
+    ax.text(theorem_from, 1.02, "the theorem's regime →", fontsize=9)
+    for (label, marker), points in marks.groupby(["label", "marker"], sort=False):
+        hollow = {"mfc": "white", "mec": "black", "clip_on": False}
+        keys += ax.plot("n/d", "sigma", marker, data=points, label=label, **hollow)
     ax.set(xscale="log", xlabel="training examples for each dimension, n/d", ylabel=LABELS["sigma"])
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     drawing.legend(handles=keys, loc="outside upper center", ncols=2, frameon=False)
@@ -310,7 +304,7 @@ def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figu
             )
     name = f"query (true label {int(prompts.label[0]):+d})".replace("-", "−")
     first, second = prompts.query[0]
-    ax.scatter(first, second, color="gold", ec="black", marker="*", s=220, label=name, zorder=4)
+    ax.scatter(first, second, color="gold", ec="black", marker="*", s=220, label=name, zorder=2.5)
     ax.axline((0, 0), (along[0], along[1]), color="black", linewidth=1, label="true boundary")
     ax.annotate("", (float(task[0]), float(task[1])), (0, 0), arrowprops={"arrowstyle": "->"})
     ax.text(1.1 * float(task[0]), 1.1 * float(task[1]), "w*")

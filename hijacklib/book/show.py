@@ -5,6 +5,7 @@ import html
 import inspect
 import io
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -63,8 +64,11 @@ def table(rows: pd.DataFrame, spec: str = ".3g", *, markdown: bool = False) -> N
 
 
 def source(*functions: Callable[..., Any]) -> None:
-    """The library's own code for these functions."""
-    code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(f)) for f in functions)
+    """The library's own code for these functions, each under the name by which to find it."""
+    code = "\n\n".join(
+        f"# {f.__module__}.{f.__qualname__}\n{textwrap.dedent(inspect.getsource(f)).rstrip()}"
+        for f in functions
+    )
     display(Markdown(f"```python\n{code}\n```"))
 
 
