@@ -42,10 +42,12 @@ bench: $(READY)
 
 setup: $(READY)
 
+# Compiling every installed file takes minutes, so Python compiles each as it is first imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	@# pip would compile on one core. A few of torch's files are for newer Pythons, and fail.
-	@$(VENV)/bin/python -m compileall -qq -j 0 $(VENV)/lib || true
+	$(VENV)/bin/python -c 'import hijacklib.commands, transformers.modeling_utils'
 	touch $@

@@ -115,9 +115,9 @@ class Run(ABC):
 
     def restore(self, path: Path) -> None:
         tensors, record = storage.read_tensors(path)
-        storage.require_settings(path, record, self.settings)
         if record["kind"] != "checkpoint":
             raise storage.UnreadableFile(f"{path} holds a {record['kind']}, not a checkpoint")
+        storage.require_settings(path, record, self.settings)
         self.step = record["step"]
         self.rng.set_state(tensors["rng"])
         self.raw.load_state_dict({name: tensors[name] for name in self.raw.state_dict()})

@@ -119,10 +119,7 @@ def slider(
     """A figure for each value: a widget where a kernel runs, and plain HTML where none does."""
     frames = [_picture(draw(value), f"{caption} Here {name} = {value}.") for value in values]
     options = [(str(value), index) for index, value in enumerate(values)]
-    whole_name = {"description_width": "initial"}
-    control = ipywidgets.SelectionSlider(
-        options=options, value=start, description=name, style=whole_name
-    )
+    control = ipywidgets.SelectionSlider(options=options, value=start, description=name)
     picture = ipywidgets.HTML(frames[start], layout={"max_width": "800px"})
     control.observe(lambda change: setattr(picture, "value", frames[change.new]), "value")
 
