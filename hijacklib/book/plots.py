@@ -280,7 +280,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
     ax.axvline(theorem_from, color="0.2", linestyle=":")
     ax.text(theorem_from, 1.02, "the theorem's regime →", fontsize=9)
     for (label, marker), points in marks.groupby(["label", "marker"], sort=False):
-        hollow = {"mfc": "white", "mec": "black", "clip_on": False}
+        hollow: dict[str, Any] = {"mfc": "white", "mec": "black", "clip_on": False}
         keys += ax.plot("n/d", "sigma", marker, data=points, label=label, **hollow)
     ax.set(xscale="log", xlabel="training examples for each dimension, n/d", ylabel=LABELS["sigma"])
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
