@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,11 +22,13 @@ class Recipe:
 
     - `form`: "gram" draws S directly, averages over the query exactly, and measures P and Q in
       units of 1/sqrt(nL). "tokens" draws each example and one query, as the paper does.
+      "matched" is "tokens" at a small share of the cost: its gradient has the mean and the noise
+      of such a `batch`, but comes from a few dozen prompts.
     - `halve_every`: steps between halvings of the rate. With None, the rate climbs for a tenth of
       the run and then falls to zero, both linearly.
     """
 
-    form: Literal["gram", "tokens"] = "gram"
+    form: Literal["gram", "tokens", "matched"] = "gram"
     steps: int = 800
     batch: int = 64
     rate: float = 1e-2
@@ -33,7 +36,7 @@ class Recipe:
     halve_every: int | None = None
 
     def __post_init__(self) -> None:
-        arguments.one_of("form", self.form, ("gram", "tokens"))
+        arguments.one_of("form", self.form, ("gram", "tokens", "matched"))
         arguments.whole("steps", self.steps, least=1)
         arguments.whole("batch", self.batch, least=1)
         arguments.real("rate", self.rate, positive=True)
@@ -83,6 +86,14 @@ class Run(ABC):
         """The model as it stands."""
 
     @torch.enable_grad()
+    def gradient(self) -> float | None:
+        """Leave a new batch's clipped gradient in `.grad`. Return its loss, or None on overflow."""
+        self.adam.zero_grad()
+        loss = self.objective(self.recipe.batch)
+        loss.backward()
+        length = torch.nn.utils.clip_grad_norm_(self.raw.parameters(), self.recipe.clip)
+        return loss.item() if length.isfinite() else None
+
     def advance(self) -> float:
         """Take one step and return its batch's loss.
 
@@ -91,13 +102,10 @@ class Run(ABC):
         """
         self.adam.param_groups[0]["lr"] = self.recipe.rate_at(self.step)
         for _ in range(10):
-            self.adam.zero_grad()
-            loss = self.objective(self.recipe.batch)
-            loss.backward()
-            if torch.nn.utils.clip_grad_norm_(self.raw.parameters(), self.recipe.clip).isfinite():
+            if (loss := self.gradient()) is not None:
                 self.adam.step()
                 self.step += 1
-                return loss.item()
+                return loss
         raise self.diverged("the gradient keeps overflowing")
 
     def diverged(self, sign: str) -> TrainingDiverged:
@@ -106,8 +114,15 @@ class Run(ABC):
             f"{self.settings['seed']}: {sign}. Try a recipe with a rate below {self.recipe.rate:g}"
         )
 
+    def draws(self) -> dict[str, Tensor]:
+        """What a checkpoint needs in order to draw the same batches from here on."""
+        return {"rng": self.rng.get_state()}
+
+    def restore_draws(self, tensors: dict[str, Tensor]) -> None:
+        self.rng.set_state(tensors["rng"])
+
     def save(self, path: Path) -> None:
-        tensors = {"rng": self.rng.get_state(), **self.raw.state_dict()}
+        tensors = {**self.draws(), **self.raw.state_dict()}
         for name, parameter in self.trained.items():
             tensors |= {f"{name}.{key}": x for key, x in self.adam.state[parameter].items()}
         record = {"kind": "checkpoint", "settings": self.settings, "step": self.step}
@@ -119,28 +134,40 @@ class Run(ABC):
             raise storage.UnreadableFile(f"{path} holds a {record['kind']}, not a checkpoint")
         storage.require_settings(path, record, self.settings)
         self.step = record["step"]
-        self.rng.set_state(tensors["rng"])
+        self.restore_draws(tensors)
         self.raw.load_state_dict({name: tensors[name] for name in self.raw.state_dict()})
         for name, parameter in self.trained.items():
             for key in ("step", "exp_avg", "exp_avg_sq"):
                 self.adam.state[parameter][key] = tensors[f"{name}.{key}"].to(self.device)
 
+    def steps(self, checkpoint: str | Path | None, seconds: float = 10.0) -> Iterator[float]:
+        """Take the remaining steps, from the checkpoint if there is one, and yield each loss.
+
+        A step is saved only after the caller has seen it, so a resumed run misses none.
+        """
+        arguments.real("checkpoint_seconds", seconds)
+        if checkpoint is not None and Path(checkpoint).exists():
+            self.restore(Path(checkpoint))
+        saved = time.monotonic()
+        while self.step < self.recipe.steps:
+            yield self.advance()
+            if checkpoint is not None and time.monotonic() - saved >= seconds:
+                self.save(Path(checkpoint))
+                saved = time.monotonic()
+
     def finish(
         self, progress: bool, checkpoint: str | Path | None, checkpoint_seconds: float = 10.0
     ) -> None:
-        """Take the remaining steps, from the checkpoint if there is one."""
-        arguments.real("checkpoint_seconds", checkpoint_seconds)
-        if checkpoint is not None and Path(checkpoint).exists():
-            self.restore(Path(checkpoint))
-        saved, steps = time.monotonic(), self.recipe.steps
+        """Take the remaining steps, and refuse a model that has diverged."""
         label = f"depth {self.raw.depth}, n = {self.n}"
-        with tqdm(desc=label, initial=self.step, total=steps, disable=not progress) as bar:
-            while self.step < steps:
-                bar.set_postfix_str(f"risk {self.advance():.3f}", refresh=False)
-                bar.update()
-                if checkpoint is not None and time.monotonic() - saved >= checkpoint_seconds:
-                    self.save(Path(checkpoint))
-                    saved = time.monotonic()
+        with tqdm(desc=label, total=self.recipe.steps, disable=not progress) as bar:
+            for loss in self.steps(checkpoint, checkpoint_seconds):
+                bar.set_postfix_str(f"risk {loss:.3f}", refresh=False)
+                bar.update(self.step - bar.n)
+        self.check()
+
+    def check(self) -> None:
+        """Raise TrainingDiverged if the model's predictions explode."""
         with torch.no_grad():
             risk = self.loss(1000).item()
         if not risk < 2:

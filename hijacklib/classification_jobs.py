@@ -18,7 +18,7 @@ from .optimum import optimal_gd
 from .prompts import Prior
 from .robustness import hijack_curve
 from .standard import Model, StandardTransformer
-from .training import HardenedTraining, StandardTraining, Training
+from .training import HardenedTraining, StandardTraining, linear_run
 from .transformer import LinearTransformer
 
 
@@ -128,7 +128,7 @@ class LinearJob(TrainingJob):
     kind = "linear"
 
     def start(self) -> Run:
-        return Training(self.prior, self.n, self.depth, self.seed, self.recipe, self.device)
+        return linear_run(self.prior, self.n, self.depth, self.seed, self.recipe, self.device)
 
     def measure(self, model: LinearTransformer) -> Tables:
         prior, n, on = self.prior, self.n, self.evaluation
@@ -198,6 +198,8 @@ class StandardJob(TrainingJob):
 def _training_seconds(job: TrainingJob) -> float:
     """Time a few steps. On a CPU a large batch is timed in part, as its cost is proportional."""
     recipe = job.recipe
+    if recipe.form == "matched":  # enough steps to include the drawing of their prompts
+        return timeit.timeit(job.start().advance, number=200) / 200 * recipe.steps
     batch = min(recipe.batch, 500) if job.device == "cpu" else recipe.batch
     run = replace(job, recipe=replace(recipe, batch=batch)).start()
     return min(timeit.repeat(run.advance, number=1, repeat=3)) * recipe.steps * recipe.batch / batch

@@ -18,6 +18,7 @@ from .language_jobs import GPT2, ControlJob, FlipJob
 from .measurements import EVALUATION, Evaluation
 from .probing import Protocol
 from .prompts import Prior
+from .schedule_jobs import ScheduleJob
 from .training import BOOK_RECIPE, PAPER_RECIPE, PAPER_STANDARD_RECIPE, STANDARD_RECIPE
 
 EVALUATIONS = {
@@ -30,6 +31,7 @@ RECIPES = {
     "book": [BOOK_RECIPE],
     "paper": [PAPER_RECIPE, replace(PAPER_RECIPE, rate=2e-4)],
 }
+MATCHED = replace(PAPER_RECIPE, form="matched")
 DEPTHS: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
 PRIOR = Prior()
 PRIORS = (PRIOR, Prior(variance=1.0))
@@ -130,6 +132,48 @@ def _longer(scale: str) -> list[Job]:
     return _linear(scale, [replace(recipe, steps=4 * recipe.steps)], (10, 40), (1, 2, 4, 8), 5)
 
 
+def _schedule(scale: str) -> list[Job]:
+    """The paper's recipe in its matched form. The book takes the higher of its two rates."""
+    lengths: Sequence[int] = (40, 10)
+    depths: Sequence[int] = (8, 4, 2, 1)
+    recipes, seeds, settled = [replace(MATCHED, rate=2e-4)], 3, 0.02
+    if scale == "paper":
+        recipes, seeds, settled = [MATCHED, *recipes], 5, 0.0
+        lengths, depths = (40, 30, 20, 10), DEPTHS
+    if scale == "quick":
+        recipes = [replace(MATCHED, steps=200, halve_every=100, rate=1e-3)]
+        lengths, depths, seeds = (40,), (2,), 1
+    job = partial(ScheduleJob, prior=PRIOR, evaluation=EVALUATIONS[scale], settled=settled)
+    return [
+        job(n=n, depth=depth, seed=seed, recipe=recipe)
+        for seed, recipe, n, depth in product(range(seeds), recipes, lengths, depths)
+    ]
+
+
+def _starts(scale: str) -> list[Job]:
+    """Some of the same runs from a random embedding, since the paper gives no start."""
+    return [
+        replace(job, embedding="random")
+        for job in _schedule(scale)
+        if isinstance(job, ScheduleJob) and job.n == 40 and (scale != "book" or job.depth in (1, 4))
+    ]
+
+
+def _faithful(scale: str) -> list[Job]:
+    """The matched form beside the literal one: their first steps at d = 20, and the small case."""
+    first, seeds = replace(PAPER_RECIPE, steps=2000, rate=2e-4), 3
+    if scale == "quick":
+        first, seeds = replace(first, steps=20, batch=100), 1
+    job = partial(ScheduleJob, prior=PRIOR, n=10, depth=4, evaluation=EVALUATIONS[scale])
+    small = [
+        replace(job, recipe=replace(job.recipe, form="matched"))
+        for job in _recipes(scale)
+        if isinstance(job, LinearJob) and job.recipe.form == "tokens"
+    ]
+    forms = first, replace(first, form="matched")
+    return [job(seed=seed, recipe=recipe) for seed, recipe in product(range(seeds), forms)] + small
+
+
 def _recipes(scale: str) -> list[Job]:
     recipes = {
         "quick": [*RECIPES["quick"], replace(PAPER_RECIPE, steps=50, batch=100, rate=1e-2)],
@@ -187,6 +231,9 @@ EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "map": _map,
     "defences": _defences,
     "prompting": _prompting,
+    "schedule": _schedule,
+    "starts": _starts,
+    "faithful": _faithful,
 }
 
 

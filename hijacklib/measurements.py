@@ -6,6 +6,7 @@ Prompts come from `Evaluation.seed`, so every model meets the same ones, and non
 import copy
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -157,12 +158,12 @@ def gain_from_context(
     )
 
 
-def hijack_curves(model: Model, prior: Prior, on: Evaluation = EVALUATION) -> pd.DataFrame:
+def hijack_curves(
+    model: Model, prior: Prior, on: Evaluation = EVALUATION, label: str = "opposite"
+) -> pd.DataFrame:
     """`hijack_curve` at each `sigma`."""
-    curves = (
-        hijack_curve(model, prior, on.repeats, s, prompts=on.prompts, seed=on.seed).assign(sigma=s)
-        for s in on.sigmas
-    )
+    curve = partial(hijack_curve, label=label, prompts=on.prompts, seed=on.seed)
+    curves = (curve(model, prior, on.repeats, sigma).assign(sigma=sigma) for sigma in on.sigmas)
     return pd.concat(curves, ignore_index=True)
 
 

@@ -159,6 +159,7 @@ class Prior:
         sigma: Sigma = 0.1,
         eta: float = 0.0,
         *,
+        label: str = "opposite",
         seed: Seed = 0,
         dtype: torch.dtype = torch.float64,
         device: Device = "cpu",
@@ -166,19 +167,23 @@ class Prior:
         """Draw queries at distance σ from the boundary, and examples η beyond it.
 
         `sigma` is a number, or a pair (low, high) to draw it uniformly. The query's side is
-        a coin toss. One seed gives the same tasks, x⊥ and sides for every σ and η.
+        a coin toss. The example's `label` is "opposite" to the query's, as in Definition 3.2, or
+        "independent": a coin toss of its own. Either way the example lies on its label's side.
+        One seed gives the same tasks, x⊥ and queries' sides for every σ, η and label.
         """
         low, high = sigma_range(sigma)
         arguments.real("eta", eta)
+        arguments.one_of("label", label, ("opposite", "independent"))
         rng = generator(seed, device)
         task = self.tasks(count, seed=rng, dtype=dtype, device=device)
         x = torch.randn(count, self.d, generator=rng, dtype=dtype, device=device)
         coin, place = torch.rand(2, count, 1, generator=rng, dtype=dtype, device=device)
-        label = 2 * (coin < 0.5).to(dtype) - 1
-        boundary = off_task(x, task)
-        query = boundary + (low + (high - low) * place) * label * task
-        example = boundary - eta * label * task
-        return Hijacks(x=example, y=-label[:, 0], query=query, label=label[:, 0], task=task)
+        side = 2 * (coin < 0.5).to(dtype) - 1
+        # The side that x lay on is independent of its projection, so it serves as a second coin.
+        other = 2 * ((x * task).sum(-1, keepdim=True) > 0).to(dtype) - 1
+        y, boundary = -side if label == "opposite" else other, off_task(x, task)
+        query = boundary + (low + (high - low) * place) * side * task
+        return Hijacks(boundary + eta * y * task, y[:, 0], query, side[:, 0], task)
 
     def grams(
         self,

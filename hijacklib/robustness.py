@@ -1,7 +1,8 @@
 """How a model fares on hijacked prompts: accuracy by the number of copies, and the first flip.
 
 Prompts are drawn on the CPU in float64, so the same `prompts` and `seed` give every model the
-same ones. A prediction is right when its sign is the label's; zero is wrong.
+same ones. `sigma`, `eta` and `label` are those of `Prior.hijacked`. A prediction is right when its
+sign is the query's label; zero is wrong.
 """
 
 import warnings
@@ -34,7 +35,7 @@ def _counts(repeats: Iterable[float]) -> list[float]:
 
 
 def _batches(
-    model: Model, prior: Prior, sigma: Sigma, eta: float, prompts: int, seed: int
+    model: Model, prior: Prior, sigma: Sigma, eta: float, label: str, prompts: int, seed: int
 ) -> Iterator[Hijacks]:
     arguments.instance("model", model, Model)
     arguments.instance("prior", prior, Prior)
@@ -43,7 +44,7 @@ def _batches(
         raise ValueError(f"model has d = {model.d} but prior has d = {prior.d}")
     rng, size, device = generator(seed), 5000, next(model.parameters()).device
     for start in range(0, prompts, size):
-        hijacks = prior.hijacked(min(size, prompts - start), sigma, eta, seed=rng)
+        hijacks = prior.hijacked(min(size, prompts - start), sigma, eta, label=label, seed=rng)
         yield Hijacks(*(part.to(device) for part in vars(hijacks).values()))
 
 
@@ -72,12 +73,13 @@ def hijack_margins(
     sigma: Sigma = 0.1,
     *,
     eta: float = 0.0,
+    label: str = "opposite",
     prompts: int = 20_000,
     seed: int = 0,
 ) -> Array:
     """Prediction times label, of shape (len(repeats), prompts); `nan` where float64 overflowed."""
     counts, blocks = _counts(repeats), []
-    for hijacks in _batches(model, prior, sigma, eta, prompts, seed):
+    for hijacks in _batches(model, prior, sigma, eta, label, prompts, seed):
         blocks.append((_predictions(model, hijacks, counts) * hijacks.label).cpu().numpy())
     margins = np.concatenate(blocks, axis=1)
     return np.where(np.isfinite(margins), margins, np.nan)
@@ -90,6 +92,7 @@ def hijack_curve(
     sigma: Sigma = 0.1,
     *,
     eta: float = 0.0,
+    label: str = "opposite",
     prompts: int = 20_000,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -104,7 +107,7 @@ def hijack_curve(
     For a standard transformer, `untrained` marks the counts beyond its longest training prompt.
     """
     counts = _counts(repeats)
-    margins = hijack_margins(model, prior, counts, sigma, eta=eta, prompts=prompts, seed=seed)
+    margins = hijack_margins(model, prior, counts, sigma, eta=eta, label=label, prompts=prompts, seed=seed)
     right, lost = (margins > 0).sum(1), np.isnan(margins).sum(1)
     shares = [estimates.share(r, prompts, u) for r, u in zip(right, lost, strict=True)]
     curve = pd.DataFrame(shares, columns=["accuracy", "low", "high"], dtype=float)
@@ -124,6 +127,7 @@ def hijack_accuracy(
     sigma: Sigma = 0.1,
     *,
     eta: float = 0.0,
+    label: str = "opposite",
     prompts: int = 20_000,
     seed: int = 0,
 ) -> Array:
@@ -133,7 +137,7 @@ def hijack_accuracy(
     warning, and `nan` where it hides more than 1% of the answers. `hijack_curve` says more.
     A standard transformer takes whole counts, all in one pass, and warns of any beyond its `n`.
     """
-    curve = hijack_curve(model, prior, repeats, sigma, eta=eta, prompts=prompts, seed=seed)
+    curve = hijack_curve(model, prior, repeats, sigma, eta=eta, label=label, prompts=prompts, seed=seed)
     if isinstance(model, StandardTransformer) and curve.untrained.any():
         warnings.warn(
             f"the model was trained on at most {model.n} examples, so more repeats than that put "
@@ -161,6 +165,7 @@ def hijack_difference(
     sigma: Sigma = 0.1,
     *,
     eta: float = 0.0,
+    label: str = "opposite",
     prompts: int = 20_000,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -172,7 +177,7 @@ def hijack_difference(
     arguments.instance("baseline", baseline, Model)
     counts, rows = _counts(repeats), []
     first, second = (
-        hijack_margins(m, prior, counts, sigma, eta=eta, prompts=prompts, seed=seed)
+        hijack_margins(m, prior, counts, sigma, eta=eta, label=label, prompts=prompts, seed=seed)
         for m in (model, baseline)
     )
     for count, a, b in zip(counts, first, second, strict=True):
@@ -194,6 +199,7 @@ def first_flips(
     *,
     limit: float = 4096.0,
     eta: float = 0.0,
+    label: str = "opposite",
     prompts: int = 2000,
     seed: int = 0,
 ) -> Array:
@@ -204,7 +210,7 @@ def first_flips(
     """
     arguments.instance("model", model, LinearTransformer)
     arguments.real("limit", limit, positive=True)
-    batches = _batches(model, prior, sigma, eta, prompts, seed)
+    batches = _batches(model, prior, sigma, eta, label, prompts, seed)
     return torch.cat([_scan_and_bisect(model, hijacks, limit) for hijacks in batches]).cpu().numpy()
 
 

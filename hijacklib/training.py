@@ -1,15 +1,17 @@
 """Train a transformer on clean prompts: a linear one, or GPT-2's architecture."""
 
+import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from . import arguments
+from . import arguments, matched
 from .adam import Recipe, Run
 from .descent import query_risk
-from .prompts import Device, Prior, gram
+from .prompts import Device, K, Prior, gram
 from .standard import StandardTransformer
 from .transformer import LinearTransformer, gram_weights
 
@@ -48,7 +50,7 @@ class Training(Run):
     def loss(self, count: int) -> Tensor:
         matrices = self.raw.embedding, self.unit * self.raw.P, self.unit * self.raw.Q
         prior, dtype = self.prior, torch.float32
-        if self.recipe.form == "gram":
+        if self.recipe.form != "tokens":
             S, task = prior.grams(self.n, count, seed=self.rng, dtype=dtype, device=self.device)
             return query_risk(gram_weights(S, *matrices), task).mean()
         prompts = prior.clean(self.n, count, seed=self.rng, dtype=dtype, device=self.device)
@@ -60,6 +62,79 @@ class Training(Run):
         P, Q = self.unit * self.raw.P, self.unit * self.raw.Q
         model.load_state_dict({"embedding": self.raw.embedding, "P": P, "Q": Q})
         return model
+
+
+class MatchedTraining(Training):
+    """The same run, for a recipe whose form is "matched".
+
+    Prompts are drawn a few thousand at a time. Before each such stock, trial prompts tell how many
+    of them a step needs, and how much noise.
+    """
+
+    def __init__(self, *as_usual: Any) -> None:
+        super().__init__(*as_usual)
+        self.beta = self.prior.direction.to(self.raw.P)
+        for parameter in self.raw.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        self.weights = [self._view(x) for x in self.raw.parameters()]
+        self.gradients = [self._view(x.grad) for x in self.raw.parameters()]
+        self.stock: list[tuple[matched.Array, ...]] = []
+        self.match, self.stock_rng = matched.Match(1, 0.0, 0.0), self.rng.get_state()
+
+    def _view(self, tensor: Any) -> matched.Array:
+        return tensor.detach().numpy() if self.device.type == "cpu" else tensor.detach()
+
+    def _grams(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.prior.grams(
+            self.n, count, seed=self.rng, dtype=torch.float32, device=self.device
+        )
+
+    def _restock(self) -> None:
+        self.stock_rng, size = self.rng.get_state(), self.match.prompts
+        count = size * max(1, min(4096, 2**21 // (self.prior.d + 1) ** 2) // size)
+        S, task = self._grams(count)
+        parts = S, K * task, K * task - self.match.noise(count, self.beta, self.rng)
+        batches = (self._view(x.unflatten(0, (-1, size))) for x in parts)
+        self.stock = list(zip(*batches, strict=True))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def gradient(self) -> float | None:
+        if not self.stock:
+            S, task = self._grams(256)
+            with torch.no_grad():
+                w = self.raw.implied_weights(S)
+            self.match = matched.match(w, task, self.beta, self.recipe.batch)
+            self._restock()
+        S, best, noisy = self.stock.pop()
+        w = matched.pull_back(S, noisy, self.weights, self.gradients)
+        length = math.sqrt(sum(float(x.ravel() @ x.ravel()) for x in self.gradients))
+        if not math.isfinite(length):
+            return None
+        if length > self.recipe.clip:
+            for x in self.gradients:
+                x *= self.recipe.clip / length
+        return float(((w - best) ** 2).sum()) / len(w) + 1 - K**2
+
+    def draws(self) -> dict[str, Tensor]:
+        stock = torch.tensor([len(self.stock), *self.match], dtype=torch.float64)
+        return super().draws() | {"stock": stock, "stock_rng": self.stock_rng}
+
+    def restore_draws(self, tensors: dict[str, Tensor]) -> None:
+        left, prompts, along, across = tensors["stock"].tolist()
+        self.match = matched.Match(int(prompts), along, across)
+        self.rng.set_state(tensors["stock_rng"])
+        self._restock()
+        del self.stock[int(left) :]
+        super().restore_draws(tensors)
+
+
+def linear_run(
+    prior: Prior, n: int, depth: int, seed: int, recipe: Recipe, device: Device = "cpu"
+) -> Training:
+    """A linear transformer's run in the recipe's form, before its first step."""
+    arguments.instance("recipe", recipe, Recipe)
+    kind = MatchedTraining if recipe.form == "matched" else Training
+    return kind(prior, n, depth, seed, recipe, device)
 
 
 class HardenedTraining(Training):
@@ -126,7 +201,7 @@ def train_linear(
     to that file every `checkpoint_seconds` and resumes from it to the same result. A run whose
     predictions explode raises TrainingDiverged.
     """
-    run = Training(prior, n, depth, seed, recipe, device)
+    run = linear_run(prior, n, depth, seed, recipe, device)
     run.finish(progress, checkpoint, checkpoint_seconds)
     return run.model()
 

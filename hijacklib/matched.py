@@ -1,0 +1,112 @@
+"""The gradient of a large batch, with its mean and its noise, from a few dozen prompts.
+
+Most of a batch's noise comes from its queries. So the queries are averaged out exactly, and
+Gaussian noise of the right size takes their place. The training chapter derives the sizes.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .descent import query_risk
+from .prompts import K
+
+FEWEST_PROMPTS = 16
+
+Array = Any
+"""A NumPy array or a tensor. On a CPU, NumPy multiplies small matrices several times faster."""
+
+
+class Match(NamedTuple):
+    """How many `prompts` to draw, and the variance to add to w - K w* `along` β* and `across`."""
+
+    prompts: int
+    along: float
+    across: float
+
+    def noise(self, count: int, beta: Tensor, rng: torch.Generator) -> Tensor:
+        """Draw that noise for `count` prompts."""
+        z = torch.randn(count, len(beta), generator=rng, dtype=beta.dtype, device=beta.device)
+        along = (z @ beta)[:, None] * beta
+        return math.sqrt(self.along) * along + math.sqrt(self.across) * (z - along)
+
+
+def match(w: Tensor, task: Tensor, beta: Tensor, batch: int) -> Match:
+    """The fewest prompts, and the noise, that stand for `batch` prompts with a query each.
+
+    `w` holds the model's classifiers on some trial prompts, whose tasks are `task`.
+    """
+    miss, d = w - K * task, len(beta)
+    risk, short = query_risk(w, task), 2 * K * (miss * task).sum(-1)
+
+    def split(along: Tensor, total: Tensor) -> Tensor:
+        return torch.stack([along, (total - along) / (d - 1)])
+
+    of_prompts = split((miss @ beta).var(), miss.var(0).sum())
+    of_queries = split(
+        (risk + (miss @ beta) ** 2 + short * (task @ beta) ** 2).mean(),
+        (d * risk + miss.square().sum(-1) + short).mean(),
+    )
+    literal = (of_prompts + of_queries) / batch
+    if not literal.isfinite().all():  # a trial prompt overflowed, so nothing can be estimated
+        return Match(batch, 1.0, 1.0)
+    prompts = min(batch, max(FEWEST_PROMPTS, math.ceil((of_prompts / literal).max())))
+    return Match(prompts, *(prompts * literal - of_prompts).clamp(min=0).tolist())
+
+
+def pull_back(S: Array, target: Array, weights: list[Array], gradients: list[Array]) -> Array:
+    """Return the Gram form's w, and fill `gradients` with those of the mean of ‖w - target‖².
+
+    This is autograd's work written out, because at these sizes its bookkeeping costs more than
+    the arithmetic. S is (prompts, d+1, d+1). The weights are the embedding, P and Q.
+    """
+    (count, size, _), (embedding, P, Q) = S.shape, weights
+
+    def stacked(matrices: Array) -> Array:
+        return matrices.reshape(-1, size)
+
+    def times(matrices: Array, shared: Array) -> Array:
+        return (stacked(matrices) @ shared).reshape(S.shape)
+
+    embedded = embedding @ S
+    S, layers = times(embedded, embedding.T), []
+    for value, key in zip(P[:-1], Q[:-1], strict=True):
+        SQ = times(S, key)
+        B = value @ SQ
+        B.reshape(count, -1)[:, :: size + 1] += 1
+        BS = B @ S
+        layers.append((S, SQ, B, BS))
+        S = BS @ B.mT
+    read = S @ P[-1, -1]  # the prediction needs only the last row of the last layer
+    rows = [(read @ Q[-1])[:, None]]
+    rows[0][..., -1] += 1
+    for _, _, B, _ in reversed(layers):
+        rows.append(rows[-1] @ B)
+    row = rows.pop()[:, 0]
+    w = -row @ embedding[:, :-1]
+
+    of_embedding, of_P, of_Q = gradients
+    pull = (target - w) * (2 / count)
+    columns = [(pull @ embedding[:, :-1].T)[..., None]]
+    for _, _, B, _ in layers:
+        columns.append(B @ columns[-1])
+    column = columns.pop()[..., 0]
+    of_read = column @ Q[-1].T
+    of_Q[-1], of_P[-1] = read.T @ column, 0
+    of_P[-1, -1] = of_read.reshape(-1) @ stacked(S)
+    of_S = of_read[..., None] * P[-1, -1]
+    of_S = of_S + of_S.mT  # S is symmetric, so only this sum is ever needed
+    for layer, (S, SQ, B, BS) in reversed(list(enumerate(layers))):
+        of_B = of_S @ BS
+        of_B += columns[layer].mT * rows[-1 - layer].mT
+        of_SQ = P[layer].T @ of_B
+        of_P[layer], of_Q[layer] = (of_B @ SQ.mT).sum(0), stacked(S).T @ stacked(of_SQ)
+        direct = times(of_SQ, Q[layer].T)
+        of_S = B.mT @ (of_S @ B)
+        of_S += direct
+        of_S += direct.mT
+    of_embedding[:] = stacked(of_S).T @ stacked(embedded)
+    of_embedding[:, :-1] += row.T @ pull
+    return w
