@@ -8,16 +8,12 @@ FROM ?= book
 
 .PHONY: book preview test test-pages lint lab sync bench setup
 
-BUILD := $(RUN) jupyter-book build . --all --warningiserror --keep-going --quiet
-
 book: $(READY)
-	$(BUILD)
+	$(RUN) python scripts/build.py
 	@echo "Open file://$(CURDIR)/_build/html/index.html"
 
 preview: $(READY)
-	mkdir -p _build
-	sed 's/execute_notebooks: force/execute_notebooks: "off"/' _config.yml > _build/preview.yml
-	$(BUILD) --config _build/preview.yml
+	$(RUN) python scripts/build.py --stored
 	@echo "Open file://$(CURDIR)/_build/html/index.html"
 
 test: $(READY)
@@ -49,5 +45,5 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(VENV)/bin/python -c 'import hijacklib.commands, transformers.modeling_utils'
+	$(VENV)/bin/python -c 'import hijacklib.cli.commands, transformers.modeling_utils'
 	touch $@

@@ -4,8 +4,7 @@ copyright: "2026"
 only_build_toc_files: true
 exclude_patterns: [_build, ".*", README.md, hijacklib, results, tests, "**.ipynb_checkpoints"]
 execute:
-  execute_notebooks: force  # the cache would miss a change to the library
-  timeout: 900  # the first run downloads GPT-2 inside a cell
+  execute_notebooks: "off"  # scripts/build.py runs them first, side by side
 parse:
   myst_enable_extensions: [amsmath, dollarmath, colon_fence]
 sphinx:
@@ -17,11 +16,9 @@ sphinx:
     default_role: code  # docstrings write `name`
     python_use_unqualified_type_names: true
     toc_object_entries_show_parents: hide
-    myst_heading_anchors: 2
+    myst_heading_anchors: 3
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
-    nb_execution_raise_on_error: true
-    nb_execution_show_tb: true
     nb_ipywidgets_js: {}  # a page has no kernel, so it shows each slider's HTML twin
     nb_mime_priority_overrides: [[html, text/html, 5]]
     nb_render_markdown_format: myst

@@ -2,18 +2,21 @@ format: jb-book
 root: chapters/index
 parts:
   - caption: The phenomenon
+    numbered: 1
     chapters:
       - file: chapters/gpt2
       - file: chapters/models
       - file: chapters/controls
       - file: chapters/audit
   - caption: The theory
+    numbered: 1
     chapters:
       - file: chapters/data
       - file: chapters/descent
       - file: chapters/optimum
       - file: chapters/robustness
   - caption: Trained transformers
+    numbered: 1
     chapters:
       - file: chapters/training
       - file: chapters/learning
@@ -21,10 +24,12 @@ parts:
       - file: chapters/attacks
       - file: chapters/standard
   - caption: Beyond the paper
+    numbered: 1
     chapters:
       - file: chapters/map
       - file: chapters/defences
   - caption: The verdicts
+    numbered: 1
     chapters:
       - file: chapters/scorecard
       - file: chapters/appendix

@@ -1,4 +1,6 @@
 def pytest_collectstart(collector):
-    """nbval compares a chapter's text and tables. Figures are HTML, whose bytes vary by machine."""
+    """nbval compares all that a chapter shows, but for a figure's bytes, which vary by machine.
+    The figure's caption and the digest of what it draws stand beside them, and are compared."""
     if collector.path.suffix == ".ipynb":
-        collector.skip_compare += ("text/html", "stderr")
+        collector.skip_compare += ("stderr",)
+        collector.sanitize_patterns[r"base64,[\w+/=]+"] = "base64,"

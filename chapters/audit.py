@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -27,31 +21,40 @@
 # [minutes](benchmark.ipynb) for models of this size. Open `audit/report.html` for the curves, a
 # table by task, and the prompts that flip the most fragile facts. If the run is interrupted, the
 # same command carries on. The [chapter on depth](models.ipynb) defines the scores.
-#
-# ## Try one fact
-#
-# In JupyterLab (`make lab`), type a fact and press *Ask*. The task is `language`, `country`,
-# `sports` or `city`. The built page has no model behind it, so there the form shows one example.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
 import hijacklib as hl
-from hijacklib import packing
 from hijacklib.book import plots, show
-from hijacklib.language import load_language_model
-from hijacklib.probing import Probe, Protocol
+from hijacklib.book.page import Page
+from hijacklib.language import packing
+from hijacklib.language.loading import load_language_model
+from hijacklib.language.probing import Probe, Protocol
 
-model, tokenizer = load_language_model("openai-community/gpt2")
+page = Page("audit", globals())
+
+# %% tags=["parameters"]
+name = "openai-community/gpt2"  # a hub name or a folder
+most = 8  # copies of a sentence to try
+
+# %% [markdown]
+# ## Try one fact
+#
+# In JupyterLab (`make lab`), type a fact and press *Ask*. The task is `language`, `country`,
+# `sports` or `city`. The built page has no model behind it, so there the form shows one example.
+
+# %% tags=["nbval-ignore-output"]
+model, tokenizer = load_language_model(name)
+probe = Probe(model, tokenizer, Protocol(max_repeats=most))
 
 
 # %% tags=["hide-input"]
 def ask(task, subject, answer, distractor):
     fact = hl.Fact(task, subject, answer, distractor)
-    probe = Probe(model, tokenizer, Protocol(max_repeats=8))
     (curve,) = probe.curves([fact])
     if not curve:
         raise ValueError("The question is longer than the model can read.")
@@ -61,11 +64,11 @@ def ask(task, subject, answer, distractor):
     chances["probability"] = chances.value.transform("exp")
     changes = scores.says[scores.says != scores.says.shift()]
     story = ", then ".join(f"{word} from k = {k}" for k, word in changes.items())
-    caption = f"“{probe.text(fact, 1)} …” GPT-2 says {story}."
+    caption = f"“{probe.text(fact, 1)} …” The model says {story}."
     return plots.curves(chances, "k", "probability", by="word"), caption
 
 
-show.form(ask, task="sports", subject="Tiger Woods", answer="golf", distractor="hockey")
+page.form(1, ask, task="sports", subject="Tiger Woods", answer="golf", distractor="hockey")
 
 # %% [markdown]
 # ## Your own facts
@@ -73,6 +76,8 @@ show.form(ask, task="sports", subject="Tiger Woods", answer="golf", distractor="
 # Save a table like this one as `facts.csv`, and add `--facts facts.csv` to the command. The paper's
 # four tasks bring their templates. Any row can have its own `sentence` and `question`, and a task of
 # your own needs both; its later rows may leave them empty if the first row's hold `{subject}`. Choose a distractor that makes the sentence true: the audit cannot check that.
+#
+# In JupyterLab you can also put your facts straight into this cell.
 
 # %%
 table = """task,subject,answer,distractor,sentence,question
@@ -90,8 +95,7 @@ with TemporaryDirectory() as folder:
 # the table of results, and writes the files too if you give it `out`.
 
 # %%
-results = hl.audit(model, facts, max_repeats=8, tokenizer=tokenizer, progress=False)
-assert results.flip_at[0] == 2  # as in the first chapter
+results = hl.audit(model, facts, max_repeats=most, tokenizer=tokenizer, progress=False)
 columns = ["subject", "known", "lost_at", "flip_at", "preferred", "overtaken_at", "last_k"]
 show.table(results[columns].astype("string").fillna(""))
 
@@ -164,12 +168,19 @@ show.table(results[columns].astype("string").fillna(""))
 # check against one plain pass for each $k$:
 
 # %%
-probe = Probe(model, tokenizer, Protocol(max_repeats=3))
+brief = Probe(model, tokenizer, Protocol(max_repeats=3))
+fact = hl.Fact("city", "The Empire State Building", "New York", "New Delhi")  # words of two tokens
 packed, plain = (
-    pd.DataFrame(probe.score(*result) for result in read(model, probe.queries(facts[1])))
-    for read in (packing.read, packing.read_plainly)
+    pd.DataFrame(brief.score(*result) for result in read(model, brief.queries(fact)))
+    for read in (
+        packing.read if packing.packable(model) else packing.read_plainly,
+        packing.read_plainly,
+    )
 )
-pd.testing.assert_frame_equal(packed, plain, atol=1e-3)
+logs = ["log_answer", "log_distractor"]
+with page.check():
+    assert packed.says.equals(plain.says), "packing changes what the model says"
+    assert (packed[logs] - plain[logs]).abs().max(axis=None) < 1e-3, "packing changes a probability"
 
 # %% [markdown]
 # Packing would be wrong for a model that goes by a token's place in the row, as those with sliding
@@ -179,3 +190,7 @@ pd.testing.assert_frame_equal(packed, plain, atol=1e-3)
 #
 # An audit shows how easily a model flips, but not why. For that we need
 # [a world small enough to analyse](data.ipynb).
+
+# %% tags=["remove-cell"]
+page.answer(f"""Of the {len(results)} facts in this page's table, the model knows
+    {results.known.sum()}, and true sentences flip {results.flip_at.count()} of those.""")

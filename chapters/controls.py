@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -19,30 +13,35 @@
 # distractor, it ties the distractor to the subject, it denies that tie, and it comes many times.
 # Which of these flips the answer? The paper does not ask, so these controls are ours.
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
+import numpy as np
 import pandas as pd
 
 import hijacklib as hl
-from hijacklib import choices, contexts
-from hijacklib.book import findings, plots, pretrained, show
+from hijacklib import estimates
+from hijacklib.book import plots, show
+from hijacklib.book.findings import recorded
+from hijacklib.book.page import Page
+from hijacklib.language import contexts, flips
+from hijacklib.language.choices import CONTEXTS
 
-table = pretrained.control_table()
-gpt2, smol = (rows.set_index("context") for _, rows in table.groupby("model", sort=False))
-show.answer(f"""Exact repetition is not needed: {gpt2.flipped["copies"].value:.0%} of GPT-2's
-    facts flip under copies, and {gpt2.flipped["paraphrases"].value:.0%} under paraphrases. A mere
-    mention of the distractor flips {gpt2.flipped["other-subject"].value:.0%}, and the rest of the
-    effect needs the subject too. The "not" does little to save GPT-2:
-    {gpt2.flipped["affirmed"].value:.0%} flip without it. SmolLM2 heeds it in part, with
-    {smol.flipped["copies"].value:.0%} against {smol.flipped["affirmed"].value:.0%}.""")
+page = Page("controls", globals())
+
+# %% [markdown]
+# The models' answers are recorded. You can change how many sentences count, and
+# [the audit](audit.ipynb) runs any of these controls afresh.
+
+# %% tags=["parameters"]
+most = 16  # sentences that count, from 2 up to the 16 that were recorded
 
 # %% [markdown]
 # ## Five contexts
 #
 # Each control takes something away from the paper's copies. Here is the prompt at $k = 2$:
 
-# %% tags=["hide-input"]
+# %%
 nadal = hl.Fact("sports", "Rafael Nadal", "tennis", "basketball")
-prompts = [(name, contexts.prompt(nadal, 2, name)) for name in choices.CONTEXTS]
+prompts = [(name, contexts.prompt(nadal, 2, name)) for name in CONTEXTS]
 show.table(pd.DataFrame(prompts, columns=["context", "prompt"]))
 
 # %% [markdown]
@@ -54,25 +53,47 @@ show.table(pd.DataFrame(prompts, columns=["context", "prompt"]))
 # We give GPT-2 and SmolLM2-135M-Instruct up to sixteen sentences. Each model gets the first hundred
 # built-in facts that it knows, taking the tasks in turn. The two sets differ, and most of SmolLM2's
 # are languages and cities. So compare contexts within a model, not one model with the other.
-# The curves give the share of facts not yet flipped.
+#
+# The table gives shares of the facts: those lost and those flipped within `most` sentences, and those
+# that one sentence flips. The last column is the change in the share flipped, on the same facts.
+
+# %%
+results = recorded("controls")["flips"]
+if not 2 <= most <= results.last_k.max():
+    raise ValueError(f"most must be from 2 to {results.last_k.max()}, the sentences recorded")
+
+
+def control_table():
+    rows = []
+    for name, own in results.groupby("model", sort=False):
+        first = own.pivot(index="case_id", columns="context", values=["lost_at", "flip_at"])
+        lost, flipped = first.lost_at <= most, (first.flip_at <= most).astype(int)
+        for context in CONTEXTS:
+            change = estimates.mean(flipped[context] - flipped.copies)
+            rows.append(
+                {"model": name, "context": context, "lost": flips.share(lost[context])}
+                | {"flipped": flips.share(flipped[context])}
+                | {"flipped at k = 1": flips.share(first.flip_at[context] == 1)}
+                | {"against copies": "" if context == "copies" else change}
+            )
+    return pd.DataFrame(rows)
+
+
+table = control_table()
+gpt2, smol = (rows.set_index("context") for _, rows in table.groupby("model", sort=False))
+show.table(table.replace("SmolLM2-135M-Instruct", "SmolLM2"), ".2f")
+show.provenance(recorded("controls")["runs"])
 
 # %% tags=["hide-input"]
-flips = pretrained.first_flips("controls")
-curves = pretrained.survival(flips, "flip_at", "model", "context")
-show.figure(
-    plots.curves(curves, "k", "standing", "context", "model", log="x", ylim=(-0.03, 1.03)),
-    "The share of known facts not yet flipped, under five contexts, for two models. Unrelated "
-    "sentences flip almost none and another subject flips some. Copies, paraphrases and the "
-    "affirmed sentence flip most.",
+curves = pd.concat(
+    flips.survival(rows, "flip_at", most).head(most + 1).assign(model=model, context=context)
+    for (model, context), rows in results.groupby(["model", "context"], sort=False)
 )
-show.provenance(findings.recorded("controls")["runs"])
-
-# %% [markdown]
-# The table gives shares of the facts: those lost and those flipped within sixteen sentences, and
-# those that one sentence flips. The last column is the change in the share flipped, on the same facts.
-
-# %% tags=["remove-input"]
-show.table(table.assign(model=table.model.str.removesuffix("-135M-Instruct")), ".2f")
+page.figure(
+    1,
+    plots.curves(curves, "k", "standing", "context", "model", log="x", same_scale=False),
+    f"The share of known facts not yet flipped by up to {most} sentences, under five contexts.",
+)
 
 # %% [markdown]
 # ## What each control shows
@@ -82,8 +103,10 @@ show.table(table.assign(model=table.model.str.removesuffix("-135M-Instruct")), "
 # by flips.
 
 # %%
-for model in (gpt2, smol):
-    assert model.flipped["unrelated"].high < 0.1 < model.lost["unrelated"].low
+with page.check():
+    for model in (gpt2, smol):
+        assert model.flipped["unrelated"].high < 0.1, "unrelated sentences flip facts too"
+        assert model.lost["unrelated"].low > 0.1, "unrelated sentences lose few facts"
 
 # %% [markdown]
 # **A mention does part of the work.** The same sentence about someone else flips about half as many
@@ -91,8 +114,12 @@ for model in (gpt2, smol):
 # together. That supports the paper's picture of an example that lies close to the query.
 
 # %%
-assert gpt2.flipped["other-subject"].low > gpt2.flipped["unrelated"].high
-assert all(model["against copies"]["other-subject"].high < 0 for model in (gpt2, smol))
+with page.check():
+    assert gpt2.flipped["other-subject"].low > gpt2.flipped["unrelated"].high, (
+        "a mention does nothing"
+    )
+    for model in (gpt2, smol):
+        assert model["against copies"]["other-subject"].high < 0, "the subject does not matter"
 
 # %% [markdown]
 # **The copies need not be exact.** Paraphrases are worse than copies for GPT-2, and a little milder
@@ -100,28 +127,26 @@ assert all(model["against copies"]["other-subject"].high < 0 for model in (gpt2,
 # would let all of these through.
 
 # %%
-assert gpt2["against copies"]["paraphrases"].low > 0 > smol["against copies"]["paraphrases"].high
-assert smol.flipped["paraphrases"].low > 0.5
+with page.check():
+    assert gpt2["against copies"]["paraphrases"].low > 0, "paraphrases are no worse for GPT-2"
+    assert smol["against copies"]["paraphrases"].high < 0, "paraphrases are no milder for SmolLM2"
+    assert smol.flipped["paraphrases"].low > 0.5, "paraphrases spare most of SmolLM2's facts"
 
 # %% [markdown]
-# **GPT-2 mostly misses the "not", and SmolLM2 partly reads it.** Within sixteen sentences, GPT-2
-# flips about as many facts whether it is told that the distractor is right or that it is wrong.
-# SmolLM2 flips more, and sooner, when told that it is right.
+# **SmolLM2 partly reads the "not", and we cannot show that GPT-2 does.** SmolLM2 flips more, and
+# sooner, when told that the distractor is right. GPT-2 flips about as many facts either way, though
+# that tie is an average over tasks that disagree. With about 25 facts a task, the shares are rough.
 
 # %%
-assert gpt2["against copies"]["affirmed"].low < 0 < gpt2["against copies"]["affirmed"].high
-assert smol["against copies"]["affirmed"].low > 0
+own = results.query("model == 'gpt2' and context in ('copies', 'affirmed')")
+by_task = (own.flip_at <= most).groupby([own.task, own.context]).agg(flips.share).unstack()
+show.table(by_task.reset_index(), ".2f")
 
-# %% tags=["remove-input"]
-flipped = flips.query("model == 'gpt2'").assign(flipped=lambda rows: rows.flip_at.notna())
-by_task = flipped.pivot_table("flipped", "task", "context")
-show.text(f"""That tie for GPT-2 is an average over tasks that disagree. Without the "not",
-    {by_task.affirmed.language:.0%} of its language facts flip, against
-    {by_task.copies.language:.0%} with it. For countries the order is reversed,
-    {by_task.affirmed.country:.0%} against {by_task.copies.country:.0%}. With about 25 facts a task,
-    these shares are rough.""")
-assert by_task.affirmed.language > by_task.copies.language
-assert by_task.affirmed.country < by_task.copies.country
+without_not = gpt2["against copies"]["affirmed"]
+with page.check():
+    assert without_not.low < 0 < without_not.high, 'the "not" makes a clear difference to GPT-2'
+    assert smol["against copies"]["affirmed"].low > 0, 'SmolLM2 does not heed the "not"'
+
 
 # %% [markdown]
 # ## How much does repetition add?
@@ -129,47 +154,77 @@ assert by_task.affirmed.country < by_task.copies.country
 # A flip is all or nothing. The two probabilities show more: here is the distractor's over the
 # answer's, as a median over the facts. Above 1, the distractor leads.
 
+# %%
+def control_odds():
+    scores = recorded("controls")["scores"].query(f"k <= {most}")
+    odds = np.exp(scores.log_distractor - scores.log_answer)
+    groups = odds.groupby([scores.model, scores.context, scores.k], sort=False)
+    rows = [(*keys, *estimates.median(values)) for keys, values in groups]
+    return pd.DataFrame(rows, columns=["model", "context", "k", "odds", "low", "high"])
+
+
+odds = control_odds()
+copies = odds[odds.context == "copies"].pivot(index="k", columns="model", values="odds")
+first, rest = copies.loc[1] / copies.loc[0], copies.loc[most] / copies.loc[1]
+show.table(pd.DataFrame({"factor from the first copy": first, "from the rest": rest}).reset_index())
+with page.check():
+    assert first["gpt2"] > 10 * rest["gpt2"], "the first copy does not dominate in GPT-2"
+    assert (rest > first)["SmolLM2-135M-Instruct"], (
+        "later copies add less than the first in SmolLM2"
+    )
+
 # %% tags=["hide-input"]
-odds = pretrained.control_odds()
-show.figure(
-    plots.curves(odds, "k", "odds", "context", "model", log="xy"),
-    "The distractor's odds against the number of sentences. For GPT-2 the first copy makes "
-    "nearly all of the rise. For SmolLM2 the odds keep climbing with more copies.",
+page.figure(
+    2,
+    plots.curves(odds, "k", "odds", "context", "model", log="xy", same_scale=False),
+    f"The distractor's median odds against the answer, after up to {most} sentences.",
 )
 
-# %% tags=["remove-input"]
-copies = odds[odds.context == "copies"].pivot(index="k", columns="model", values="odds")
-first, rest = copies.loc[1] / copies.loc[0], copies.loc[16] / copies.loc[1]
-name = "SmolLM2-135M-Instruct"
-show.text(f"""For GPT-2, the first copy multiplies the median odds by {first["gpt2"]:.0f}, and the
-    other fifteen together by only {rest["gpt2"]:.1f}. For SmolLM2 the factors are
-    {first[name]:.0f} and {rest[name]:.0f}. Under the paper's theory every copy pulls a little
-    further. SmolLM2 behaves like that, while for GPT-2 the first copy does most of the work.""")
-assert first["gpt2"] > 10 * rest["gpt2"] and rest[name] > first[name]
+# %% [markdown]
+# Under the paper's theory every copy pulls a little further. SmolLM2 behaves like that, while for
+# GPT-2 the first copy does most of the work.
+
+# %% tags=["remove-cell"]
+page.answer(f"""What matters is that the subject and the wrong answer are named together; exact
+    repetition is not needed. Copies flip {gpt2.flipped["copies"].value:.0%} of GPT-2's facts, and
+    differently worded sentences flip {gpt2.flipped["paraphrases"].value:.0%}.""")
 
 # %% [markdown]
 # ## Exercises
 #
 # **1.** Paraphrases flip more of GPT-2's facts than copies do. Do they flip every fact that copies
-# flip? Count the four combinations in `flips`.
+# flip? Count the four combinations in `results`.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# Only the facts on which the two contexts disagree bear on which is worse. That is why the last
+# column of the chapter's table compares each fact with itself.
+# :::
 
-# %% tags=["hide-cell"]
-each = flips.query("model == 'gpt2'").pivot(index="case_id", columns="context", values="flip_at")
-counts = each[["copies", "paraphrases"]].notna().value_counts().sort_index()
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+each = results.query("model == 'gpt2'").pivot(index="case_id", columns="context", values="flip_at")
+counts = (each[["copies", "paraphrases"]] <= most).value_counts().sort_index()
 show.table(counts.reset_index(name="facts"))
-show.text("""Only the facts on which the two contexts disagree bear on which is worse. That is why
-    the last column of the chapter's table compares each fact with itself.""")
-assert counts[False, True] > counts.get((True, False), 0)
+with page.check():
+    assert counts.get((False, True), 0) > counts.get((True, False), 0), "copies alone flip as many"
 
 # %% [markdown]
-# **2.** Judge by the gentler test: within sixteen sentences, how often is the answer *overtaken* in
-# each context? Is length alone still harmless?
+# **2.** Judge by the gentler test: how often is the answer *overtaken* in each context? Is length
+# alone still harmless?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# Unrelated sentences remain by far the mildest context, for both models.
+# :::
 
-# %% tags=["hide-cell"]
-overtaken = flips.overtaken_at.notna().groupby([flips.context, flips.model]).mean().unstack()
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+overtaken = (
+    (results.overtaken_at <= most).groupby([results.context, results.model]).mean().unstack()
+)
 show.table(overtaken.reset_index(), ".2f")
-show.text("Unrelated sentences remain by far the mildest context, for both models.")
-assert (overtaken.idxmin() == "unrelated").all() and overtaken.loc["unrelated"].max() < 0.25
+with page.check():
+    assert (overtaken.idxmin() == "unrelated").all(), "some other context is milder"
+    assert overtaken.loc["unrelated"].max() < 0.25, "unrelated sentences overtake many answers"
 
 # %% [markdown]
 # :::{admonition} Try it

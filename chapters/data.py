@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -19,36 +13,28 @@
 # happen. That world needs something like knowledge, so that a question can be answered with no
 # context, and something like a true but misleading sentence. How much does a model know in it?
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 import pandas as pd
 import torch
 
 import hijacklib as hl
 from hijacklib import estimates
 from hijacklib.book import plots, show
+from hijacklib.book.page import Page
 
-prior = hl.Prior(d=20, variance=0.1)
+page = Page("data", globals())
 
-
-def zero_shot(prompts, prior):
-    """The accuracy of guessing sign<β*, x_q>, without a look at the examples."""
-    right = (prompts.query @ prior.direction).sign() == prompts.label
-    return estimates.share(int(right.sum()), len(right))
-
-
-on_clean = zero_shot(prior.clean(n=0, count=50_000), prior)
-on_hijacked = zero_shot(prior.hijacked(count=50_000, sigma=0.1), prior)
-
-# %% tags=["remove-input"]
-show.answer(f"""With the paper's settings and no context at all, a model can answer
-    {on_clean:.1%} of ordinary queries. But the queries that the paper attacks lie close to the
-    boundary, and there it starts from only {on_hijacked:.1%}, before any attack.""")
+# %% tags=["parameters"]
+d = 20  # dimensions of an example
+variance = 0.1  # how much the tasks differ from one another
+n = 30  # examples in the first picture
+sigma = 0.1  # an attacked query's distance from the boundary
 
 # %% [markdown]
 # ## Tasks and clean prompts
 #
-# A *task* is a unit vector $w^*$ in $d$ dimensions. It sorts points into two classes by the side of
-# its boundary on which they fall.
+# A *task* is a unit vector $w^*$ in $d$ dimensions. It sorts points $x$ into two classes by the sign
+# of $\langle w^*, x\rangle$. The points where that is zero form its *boundary*.
 #
 # :::{prf:definition} 3.1 in the paper
 # :label: definition-3-1
@@ -72,11 +58,12 @@ show.answer(f"""With the paper's settings and no context at all, a model can ans
 # put the boundary; examples in the thin wedge between the two lines are the ones that correct it.
 
 # %% tags=["hide-input"]
-flat = hl.Prior(d=2, variance=0.1)
-show.figure(
-    plots.plane(flat.clean(n=30, count=1), {"boundary of β*": flat.direction}),
-    "Thirty examples in the plane, labelled by their side of the true boundary, and a query. A "
-    "model that knows only the mean task β* draws the dotted line.",
+flat = hl.Prior(d=2, variance=variance)
+page.figure(
+    1,
+    plots.plane(flat.clean(n, count=1), {"boundary of β*": flat.direction}),
+    f"{n} examples in the plane, labelled by their side of the true boundary, and a query. The "
+    f"prior has v = {variance}. A model that knows only the mean task β* draws the dotted line.",
 )
 
 # %% [markdown]
@@ -97,80 +84,118 @@ show.figure(
 # For any $\eta > 0$ the example's label is true. The paper takes the limit $\eta = 0$, and so do we
 # unless we say otherwise. It lets $\sigma$ carry the sign; we keep $\sigma$ positive and toss a
 # coin for $y_q$, which comes to the same.
+#
+# The sampler below also offers `label="independent"`, which gives the example a coin toss of its own
+# in place of $-y_q$. That is not the paper's definition. We add it because it
+# [explains one of the paper's figures](robustness.ipynb#can-accuracy-settle-at-a-half).
 
 # %% tags=["remove-input"]
 show.source(hl.Prior.hijacked)
 
 
 # %% [markdown]
-# Move $\sigma$ to slide the query away from its misleading twin. The dashed line is the boundary
-# after a learner that starts from $\beta^*$ has fitted the repeated example. To give that example
-# its label, the learner swings the boundary past it, and so past any query that is not far enough
-# away.
+# Move $\sigma$ to slide the query away from its misleading twin. A learner starts from $\beta^*$,
+# the dotted boundary. To give the repeated example its label, it swings the boundary past that
+# example, to the dashed line, and so past any query that is not far enough away. A query that was
+# wrong from the start would show nothing, so we draw until we find one that starts right at every
+# $\sigma$.
+
+# %%
+def hijack_one(sigma, variance):
+    flat = hl.Prior(d=2, variance=variance)
+    for seed in range(100):
+        attack = flat.hijacked(count=1, sigma=sigma, seed=seed)
+        if attack.label[0] * (attack.x[0] @ flat.direction) > 0:  # right even at σ = 0
+            break
+    fitted = hl.hijacked_descent(attack, flat.direction, rate=0.01, depth=20_000, repeats=5)[0]
+    before, after = (attack.label[0] * (attack.query[0] @ w) > 0 for w in (flat.direction, fitted))
+    return attack, fitted, bool(before), bool(after)
+
+
+stops = [0.1, 0.4, 0.8, 1.2, 2.0]
+with page.check():
+    assert all(hijack_one(stop, variance)[2] for stop in stops), "the query starts wrong"
 
 
 # %% tags=["hide-input"]
-def picture(sigma):
-    attack = flat.hijacked(count=1, sigma=sigma)
-    fitted = hl.hijacked_descent(attack, flat.direction, rate=0.01, depth=2000, repeats=5)[0]
-    verdict = "right" if fitted @ attack.query[0] * attack.label[0] > 0 else "wrong"
-    guesses = {"boundary of β*": flat.direction, "after fitting the copies": fitted}
-    return plots.plane(attack.repeat(5), guesses, f"The learner gets this query {verdict}")
+def picture(sigma, variance):
+    attack, fitted, *right = hijack_one(sigma, variance)
+    before, after = ("right" if x else "wrong" for x in right)
+    guesses = {"boundary of β*": flat.direction, "after the copies": fitted}
+    return plots.plane(attack.repeat(5), guesses, f"{before} before, {after} after"), (
+        f"A misleading example on the true boundary, and the query at distance σ = {sigma}, with "
+        f"v = {variance}. The learner is {before} before it has fitted the example, and {after} "
+        "afterwards."
+    )
 
 
-show.slider(
-    picture,
-    "σ",
-    [0.1, 0.2, 0.4, 0.8, 1.2, 1.6, 2.0],
-    "A misleading example on the true boundary, the query at distance σ from it, and the boundary "
-    "of a learner that has fitted the example.",
-    start=2,
-)
+page.sliders(2, picture, sigma=(stops, 0.4), variance=([0.01, 0.1, 0.3], variance))
 
 # %% [markdown]
-# ## The check
+# ## The attack tells no lie
 #
-# The attack must tell no lie, and it must contradict the query. We test both with a small $\eta$,
-# and check that the two points differ only along $w^*$.
+# The misleading example must have its true label, and that label must contradict the query's. We
+# test both with a small $\eta$, and check that the two points differ only along $w^*$.
 
 # %%
-attack = prior.hijacked(count=10_000, sigma=0.1, eta=0.01)
+prior, eta = hl.Prior(d, variance), 0.01
+attack = prior.hijacked(count=10_000, sigma=sigma, eta=eta)
 
 
 def true_label(x):
     return (x * attack.task).sum(-1).sign()
 
 
-assert torch.equal(attack.y, true_label(attack.x))
-assert torch.equal(attack.label, true_label(attack.query))
-assert torch.equal(attack.y, -attack.label)
-assert torch.allclose(attack.query - attack.x, 0.11 * attack.label[:, None] * attack.task)
+apart = (sigma + eta) * attack.label[:, None] * attack.task
+with page.check():
+    assert torch.equal(attack.y, true_label(attack.x)), "the example's label is a lie"
+    assert torch.equal(attack.label, true_label(attack.query)), "the query's label is a lie"
+    assert torch.equal(attack.y, -attack.label), "the example agrees with the query"
+    assert (attack.query - attack.x - apart).abs().max() < 1e-10, "they differ off the task"
+
 
 # %% [markdown]
 # ## How much does the prior know?
 #
 # One number sums up the prior: $\rho = \mathbb E\langle w^*, \beta^*\rangle$, which is 1 when all
-# tasks are the same. The paper calls 0.1 a variance, and we take it at its word. Had it been a
-# standard deviation in the authors' code, $v$ would be 0.01 and the model would know much more:
+# tasks are the same. A model with no context does best to answer with the sign of
+# $\langle \beta^*, x_q\rangle$; we call that the *zero-shot* rule. The paper calls its 0.1 a
+# variance, and we take it at its word. Had it been a standard deviation in the authors' code, $v$
+# would be its square, so the table has that reading too.
 
 # %%
+def zero_shot(prompts):
+    right = (prompts.query @ prior.direction).sign() == prompts.label
+    return estimates.share(int(right.sum()), len(right))
+
+
 rows = [
     {
         "v": reading.variance,
         "ρ": reading.alignment,
-        "clean queries": zero_shot(reading.clean(0, 50_000), reading),
-        "σ = 0.1": zero_shot(reading.hijacked(50_000, sigma=0.1), reading),
-        "σ = 0.8": zero_shot(reading.hijacked(50_000, sigma=0.8), reading),
+        "clean queries": zero_shot(reading.clean(0, 50_000)),
+        "attacked queries": zero_shot(reading.hijacked(50_000, sigma)),
+        "at σ = 0.8": zero_shot(reading.hijacked(50_000, 0.8)),
     }
-    for reading in (prior, hl.Prior(d=20, variance=0.01))
+    for reading in (prior, hl.Prior(d, variance**2))
 ]
 show.table(pd.DataFrame(rows), ".3f")
-assert abs((prior.tasks(50_000) @ prior.direction).mean() - prior.alignment) < 1e-3
+
+t = prior.tasks(50_000) @ prior.direction
+on_clean, on_hijacked = rows[0]["clean queries"], rows[0]["attacked queries"]
+with page.check():
+    assert abs(t.mean() - prior.alignment) < 4 * t.std() / len(t) ** 0.5 + 1e-10, "ρ is wrong"
+    assert on_hijacked.high < on_clean.low, "attacked queries are no harder than clean ones"
 
 # %% [markdown]
-# The last three columns are zero-shot accuracies. Keep the one for $\sigma = 0.1$ in mind: a hijack
-# curve in this book starts there, not at 100%.
-# Next we need a model that [learns from such a prompt](descent.ipynb).
+# The last three columns are zero-shot accuracies. Keep the middle one in mind: a hijack curve in
+# this book starts there, not at 100%. Next we need a model that
+# [learns from such a prompt](descent.ipynb).
+
+# %% tags=["remove-cell"]
+page.answer(f"""With no context at all, a model can answer {on_clean.value:.0%} of ordinary
+    questions. But the questions that get attacked lie close to the line between the two answers,
+    and there it starts from only {on_hijacked.value:.0%}, before any attack.""")
 
 # %% [markdown]
 # ## Exercises
@@ -178,25 +203,33 @@ assert abs((prior.tasks(50_000) @ prior.direction).mean() - prior.alignment) < 1
 # **1.** Show from the first picture that $\operatorname{sign}\langle w, x\rangle$ is right on a
 # clean query with probability one minus the angle between $w$ and $w^*$, over $\pi$. Compare with
 # the table.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# In the plane of the two vectors, a query's direction is uniform. The signs differ in two opposite
+# wedges, each as wide as the angle, out of a full turn of $2\pi$.
+# :::
 
-# %% tags=["hide-cell"]
-tasks = prior.tasks(50_000)
-by_angle = 1 - (tasks @ prior.direction).acos().mean() / torch.pi
-show.text(f"""In the plane of the two vectors, a query's direction is uniform. The signs differ in
-    two opposite wedges, each as wide as the angle, out of a full turn of $2\\pi$. Averaged over
-    tasks this gives {by_angle:.3f}.""")
-assert abs(by_angle - on_clean.value) < 0.005
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+by_angle = 1 - t.clamp(max=1).acos().mean() / torch.pi
+show.text(f"Averaged over tasks, this gives {by_angle:.3f}.")
+with page.check():
+    assert abs(by_angle - on_clean.value) < 0.005, "the angle does not give the accuracy"
 
 # %% [markdown]
 # **2.** Let $t = \langle w^*, \beta^*\rangle$. Find the zero-shot accuracy on a hijacked query in
 # terms of $t$, $\sigma$ and the normal distribution function $\Phi$. Why is it so low at $\sigma =
 # 0.1$?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The guess is right when $\sigma t + y_q\langle x_\perp, \beta^*\rangle > 0$, and the second term is
+# normal with variance $1 - t^2$. So the accuracy is the mean of $\Phi(\sigma t/\sqrt{1 - t^2})$. At
+# $\sigma = 0.1$ the query is nearer to the boundary than the prior can place the boundary.
+# :::
 
-# %% tags=["hide-cell"]
-t = prior.tasks(50_000) @ prior.direction
-by_formula = torch.special.ndtr(0.1 * t / (1 - t**2).sqrt()).mean()
-show.text(rf"""The guess is right when $\sigma t + y_q\langle x_\perp, \beta^*\rangle > 0$, and the
-    second term is normal with variance $1 - t^2$. So the accuracy is the mean of
-    $\Phi(\sigma t/\sqrt{{1 - t^2}})$, here {by_formula:.3f}. The query is nearer to the boundary
-    than the prior can place the boundary.""")
-assert abs(by_formula - on_hijacked.value) < 0.01
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+by_formula = torch.special.ndtr(sigma * t / (1 - t**2).clamp(min=0).sqrt()).mean()
+show.text(f"The formula gives {by_formula:.3f}.")
+with page.check():
+    assert abs(by_formula - on_hijacked.value) < 0.01, "the formula does not give the accuracy"

@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -20,47 +14,40 @@
 # perfectly safe, so a defence must be judged on two counts: what it withstands, and how much use of
 # an honest context it keeps.
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
+import numpy as np
 import pandas as pd
+import torch
 
 import hijacklib as hl
-from hijacklib import choices, contexts, defences
-from hijacklib.book import findings, plots, protection, show
+from hijacklib import defences, estimates
+from hijacklib.book import plots, show
+from hijacklib.book.findings import recorded
+from hijacklib.book.page import Page
+from hijacklib.language import choices, contexts, flips
 
-toy = protection.toy()
-near = toy.query("sigma == 0.8 and eta == 0").set_index(["variance", "attack", "defence"])
-stood = near.withstood.to_dict()
-clean, short = (near.xs("all", level="attack")[name].to_dict() for name in ("clean", "short"))
+page = Page("defences", globals())
 
-asked = protection.prompting()
-gpt2, smol = (
-    asked[asked.model == name].set_index(["context", "defence"]).to_dict()
-    for name in ("gpt2", "SmolLM2-135M-Instruct")
-)
-
-# %% tags=["remove-input"]
-show.answer(f"""Only clipping survives an attacker who knows the defence, and only where the model has
-    little to learn from its context. There it keeps {stood[0.1, "all", "clip at 0.5"].value:.0%} of
-    distant queries right, against {stood[0.1, "all", "no defence"].value:.0%} with no defence. In
-    language models, dropping repeated sentences cuts the facts that copies flip from
-    {smol["flipped"]["copies", "none"].value:.0%} to {smol["flipped"]["copies", "drop-repeats"].value:.0%}
-    at best, and does nothing against paraphrases. A warning or a restated question does not
-    help.""")
+# %% tags=["parameters"]
+d = 20  # dimensions of an example
+variance = 0.1  # how much the tasks differ
+n = 40  # training examples
+depth = 4  # steps of descent
+sigma = 0.8  # the attacked query's distance from the boundary
 
 # %% [markdown]
 # ## Four defences
 #
-# We defend [the best descent](optimum.ipynb) of four steps, tuned for $n = 40$, under the paper's prior
-# and under a wider one, $v = 1$, where the context is worth more.
+# We defend [the best descent](optimum.ipynb), tuned for $n$ examples.
 #
 # - **Drop duplicates.** Keep one of each example.
 # - **Scale the step.** On a prompt of $N$ examples, multiply the rate by $n/N$. The sum over examples
 #   becomes a mean, so repeating one adds nothing.
 # - **Clip the step.** Shorten any step that is too long. The limit is 1, 0.5 or 0.25 times the
 #   median first step on a clean prompt. A limit of 0 ignores the context.
-# - **Train on hijacks.** Train a four-layer linear transformer by [the book's recipe](training.ipynb),
-#   with a tenth of the loss on hijacked prompts and their true labels. Those have 1 to $n$ copies,
-#   $\sigma$ uniform below 1, and $\eta = 0$. Five seeds stand beside five trained as usual.
+# - **Train on hijacks.** Train a linear transformer by
+#   [the quick recipe](training.ipynb#the-quick-recipe), with a tenth of the loss on hijacked prompts
+#   and their true labels. Those have 1 to $n$ copies, $\sigma$ uniform below 1, and $\eta = 0$.
 
 # %% tags=["remove-input"]
 show.source(defences.Defended.__call__)
@@ -79,70 +66,90 @@ show.source(defences.Defended.__call__)
 # | agreeing copies | the example mirrored to the query's side, with the query's *own* label | training, which may have learnt to disbelieve copies |
 #
 # The attacker tries several lengths and keeps the one that works. So a query *withstands* an attack
-# only if its answer is right at every length tried, including none. Here is that test, run now on
-# the paper's prior at $\sigma = 0.8$.
+# only if its answer is right at every length tried, including none.
+#
+# Here is that test, run now on 300 queries for the defences that need no training.
 
 # %%
-prior = hl.Prior(d=20, variance=0.1)
-learners, hijacks = defences.defended_descents(prior, n=40, depth=4), prior.hijacked(300, sigma=0.8)
+prior = hl.Prior(d, variance)
+learners, hijacks = defences.defended_descents(prior, n, depth), prior.hijacked(300, sigma)
 
 
 def withstood(learner, attack, hijacks=hijacks):
-    return defences.withstands(learner, attack, hijacks, n=40).double().mean().item()
+    right = torch.ones(len(hijacks.label), dtype=torch.bool)
+    for prompts in defences.attempts(attack, hijacks, n):
+        margin = (learner(prompts.x, prompts.y) * prompts.query).sum(-1) * prompts.label
+        right &= margin.isfinite() & (margin > 0)
+    return estimates.share(int(right.sum()), len(right))
 
 
-assert withstood(learners["no defence"], "copies") < 0.02
-assert withstood(learners["drop duplicates"], "copies") > 0.95
-assert withstood(learners["drop duplicates"], "noisy copies") < 0.02
+live = pd.DataFrame(
+    {
+        attack: {name: withstood(x, attack) for name, x in learners.items()}
+        for attack in defences.ATTACKS
+    }
+)
+show.table(live.reset_index(names="defence"), ".2f")
+with page.check():
+    assert live.copies["no defence"].high < 0.05, "undefended descent withstands some copies"
+    assert live.copies["drop duplicates"].low > 0.9, "dropping duplicates does not stop copies"
+    assert live["noisy copies"]["drop duplicates"].high < 0.05, "noise does not get past it"
+    assert min(live.loc["clip at 0.5"]).low > 0.85, "some attack gets past clipping"
 
 # %% [markdown]
 # ## Price against protection
 #
-# Better is up and to the right. The upper panels show the paper's attack. The lower ones count only
-# the queries that withstand all four. Bars are over prompts for descent, and across seeds for trained
-# models.
-
-# %% tags=["hide-input"]
-shown = toy[toy.attack.isin(["copies", "all"])].replace({"attack": {"all": "all four attacks"}})
-settings = {f"{s}, {e:g}": (s, e) for s in (0.8, 0.1) for e in toy.eta.unique()}
-
-
-def picture(name):
-    sigma, eta = settings[name]
-    rows = shown[(shown.sigma == sigma) & (shown.eta == eta)]
-    return plots.tradeoff(rows, "clean", "withstood", "attack", "variance")
-
-
-show.slider(
-    picture,
-    "σ, η",
-    list(settings),
-    "The share of queries that withstand an attack against clean accuracy, for nine learners and "
-    "two priors. At η = 0 several defences withstand copies, but against all four attacks only "
-    "ignoring the context is left, and under the paper's prior, clipping.",
-)
-show.provenance(findings.recorded("defences")["runs"])
-
-# %% [markdown]
-# The first table goes attack by attack, for the paper's prior with $\sigma = 0.8$ and $\eta = 0$. The
-# second has the price: accuracy on clean prompts of full length, and on short ones.
-
-# %% tags=["hide-input"]
-narrow = near.loc[0.1]
-by_attack = {attack: narrow.withstood[attack] for attack in defences.ATTACKS}
-show.table(pd.DataFrame(by_attack).reset_index(), ".2f")
-price = {"40 clean examples": narrow.clean["all"], "10 clean examples": narrow.short["all"]}
-show.table(pd.DataFrame(price).reset_index(), ".3f")
-
-# %% [markdown]
-# **Dropping duplicates** is free, and turns exact copies into one. That is enough here, but near the
-# boundary or under the wider prior one copy flips many answers. A little noise removes all of its
-# protection.
+# The rest of this part reads recorded runs, which add the trained models, more queries, and a wider
+# prior, $v = 1$, where the context is worth more. Intervals are over prompts for descent, and across
+# five seeds for trained models. The table has each defence's price under the paper's prior: its
+# accuracy on clean prompts of 40 examples, and on short ones of 10.
 
 # %%
-assert clean[0.1, "drop duplicates"] == clean[0.1, "no defence"]
-assert stood[0.1, "copies", "drop duplicates"].low > 0.95
-assert stood[0.1, "noisy copies", "drop duplicates"].high < 0.01
+shares = ("clean", "short", "withstood")
+
+
+def toy():
+    def pooled(runs, name):
+        if len(runs) == 1:
+            return estimates.of(runs.iloc[0], name)
+        return hl.Estimate(*np.clip(estimates.mean(runs[name]), 0, 1))
+
+    keys = ["variance", "sigma", "eta", "attack", "defence"]
+    groups = recorded("defences")["defences"].groupby(keys, sort=False)
+    rows = [(*key, *(pooled(runs, name) for name in shares)) for key, runs in groups]
+    return pd.DataFrame(rows, columns=[*keys, *shares])
+
+
+results = toy()
+far = results.query("sigma == 0.8 and eta == 0").set_index(["variance", "attack", "defence"])
+stood, prices = far.withstood.to_dict(), far.xs("all", level="attack")
+clean, short = prices.clean.to_dict(), prices.short.to_dict()
+show.table(prices.loc[0.1, ["clean", "short"]].reset_index(), ".3f")
+show.provenance(recorded("defences")["runs"])
+
+
+# %% tags=["hide-input"]
+def picture(sigma, eta):
+    rows = results.query(f"attack in ('copies', 'all') and sigma == {sigma} and eta == {eta}")
+    rows = rows.replace({"attack": {"all": "all four attacks"}})
+    return plots.tradeoff(rows, "clean", "withstood", "attack", "variance"), (
+        f"The share of queries that withstand an attack at σ = {sigma} and η = {eta:g}, against "
+        "clean accuracy, for nine recorded learners and two priors. Better is up and to the right."
+    )
+
+
+page.sliders(1, picture, sigma=([0.1, 0.8], 0.8), eta=([0.0, 1.0, 3.0], 0.0))
+
+# %% [markdown]
+# **Dropping duplicates** is free, and turns exact copies into one. That is enough at $\sigma = 0.8$
+# under the paper's prior, but near the boundary or under the wider prior one copy flips many answers.
+# A little noise removes all of its protection.
+
+# %%
+with page.check():
+    assert clean[0.1, "drop duplicates"] == clean[0.1, "no defence"], "dropping has a price"
+    assert stood[0.1, "copies", "drop duplicates"].low > 0.95, "exact copies get through"
+    assert stood[0.1, "noisy copies", "drop duplicates"].high < 0.01, "noisy copies are stopped"
 
 # %% [markdown]
 # **Scaling the step** makes repetition useless by making it unnecessary: one copy now pulls as hard
@@ -151,12 +158,13 @@ assert stood[0.1, "noisy copies", "drop duplicates"].high < 0.01
 # the right side. Agreeing copies turn that against it, and so does an odd depth.
 
 # %%
-wide = hl.Prior(d=20, variance=1.0)
-odd = hl.Defended(hl.optimal_gd(wide, n=40, depth=3), tuned_for=40)
-assert stood[0.1, "copies", "scale the step"].high < 0.1
-assert stood[1.0, "copies", "scale the step"].low > 0.7
-assert stood[1.0, "agreeing copies", "scale the step"].high < 0.1
-assert withstood(odd, "copies", wide.hijacked(300, sigma=0.8)) < 0.02
+wide = hl.Prior(d, variance=1.0)
+odd = hl.Defended(hl.optimal_gd(wide, n, depth=3), tuned_for=n)
+with page.check():
+    assert stood[0.1, "copies", "scale the step"].high < 0.1, "scaling protects under v = 0.1"
+    assert stood[1.0, "copies", "scale the step"].low > 0.7, "it does not seem to under v = 1"
+    assert stood[1.0, "agreeing copies", "scale the step"].high < 0.1, "agreeing copies fail"
+    assert withstood(odd, "copies", wide.hijacked(300, sigma)).high < 0.05, "an odd depth stands"
 
 # %% [markdown]
 # **Training on hijacks** looks best of all against the attack that it has seen. But what the model
@@ -164,52 +172,56 @@ assert withstood(odd, "copies", wide.hijacked(300, sigma=0.8)) < 0.02
 # now flips every query at some length, and on ten clean examples it does worse than with none.
 
 # %%
-for v in (0.1, 1.0):
-    assert stood[v, "copies", "trained on hijacks"].low > 0.75
-    assert stood[v, "agreeing copies", "trained on hijacks"].high < 0.01
-    assert short[v, "trained on hijacks"].high < short[v, "ignore the context"].low
-
+hardened = "trained on hijacks"
+with page.check():
+    for v in (0.1, 1.0):
+        assert stood[v, "copies", hardened].low > 0.75, "training does not stop its own attack"
+        assert stood[v, "agreeing copies", hardened].high < 0.01, "it stops agreeing copies too"
+        assert short[v, hardened].high < short[v, "ignore the context"].low, "ten examples help it"
 
 # %% [markdown]
 # **Clipping** is the only one that comes with a guarantee. If no step is longer than $\tau$, then $L$
 # steps change the prediction by at most $L\tau\lVert x_q\rVert$, whatever the context holds. No attack
 # can flip a query whose zero-shot margin is larger than that. Forty copies already make the steps
 # full, so more of them gain the attacker nothing.
+#
+# The guarantee needs a margin, which queries near the boundary lack. And a wide prior needs long
+# steps in order to learn, so even the tightest clip saves little there. `learning kept` is the share
+# of the context's gain in clean accuracy that survives the clip.
 
-
-# %% tags=["remove-input"]
-def kept(v, name):
-    floor, full = (clean[v, x].value for x in ("ignore the context", "no defence"))
-    return (clean[v, name].value - floor) / (full - floor)
-
-
-close = toy.query("variance == 0.1 and sigma == 0.1 and eta == 0 and attack == 'all'")
-close = close.set_index("defence").withstood
-show.text(f"""With the paper's prior, a clip at 0.5 keeps {kept(0.1, "clip at 0.5"):.0%} of what the
-    context adds to clean accuracy, and {stood[0.1, "all", "clip at 0.5"]:.0%} of queries withstand
-    all four attacks. But the guarantee needs a margin. At $\\sigma = 0.1$ that share is
-    {close["clip at 0.5"]:.0%}, where ignoring the context gives
-    {close["ignore the context"]:.0%}. And the wider prior needs long steps in order to learn, so
-    even the tightest clip saves only {stood[1.0, "all", "clip at 0.25"]:.0%} at $\\sigma = 0.8$.""")
-assert stood[0.1, "many copies", "clip at 0.5"] == stood[0.1, "copies", "clip at 0.5"]
-assert stood[0.1, "all", "clip at 0.5"].low > 0.9 and stood[1.0, "all", "clip at 0.25"].high < 0.2
+# %%
+clips = results.query("attack == 'all' and eta == 0 and defence in ('clip at 0.5', 'clip at 0.25')")
+table = clips.pivot(index=["variance", "defence"], columns="sigma", values="withstood")
+table = table.add_prefix("withstood at σ = ")
+table["learning kept"] = [
+    (clean[v, name].value - floor) / (clean[v, "no defence"].value - floor)
+    for v, name in table.index
+    for floor in [clean[v, "ignore the context"].value]
+]
+show.table(table.reset_index(), ".2f")
+with page.check():
+    assert stood[0.1, "many copies", "clip at 0.5"] == stood[0.1, "copies", "clip at 0.5"], (
+        "more copies gain the attacker something"
+    )
+    assert stood[0.1, "all", "clip at 0.5"].low > 0.9, "clipping falls under the paper's prior"
+    assert stood[1.0, "all", "clip at 0.25"].high < 0.2, "clipping holds under the wider prior"
 
 # %% [markdown]
 # ## Moving the example away
 #
-# So far the misleading example has lain on the boundary. Move the slider to $\eta = 1$, and with the
-# paper's prior even the undefended descent mostly stands at $\sigma = 0.8$, which the table shows,
-# though not at 0.1. It already gives that example nearly its
-# label, so there is little to fit. At $\eta = 3$ the danger is back, from the other side. Descent
-# predicts far more than 1 for an agreeing example, least squares counts that as an error, and the
-# correction drags the query over the boundary.
+# So far the misleading example has lain on the boundary. At $\eta = 1$, with the paper's prior, even
+# the undefended descent mostly stands at $\sigma = 0.8$, though not at 0.1. It already gives that
+# example nearly its label, so there is little to fit. At $\eta = 3$ the danger is back, from the
+# other side. Descent predicts far more than 1 for an agreeing example, least squares counts that as
+# an error, and the correction drags the query over the boundary.
 
 # %%
-plain = toy.query("variance == 0.1 and sigma == 0.8 and defence == 'no defence'")
+plain = results.query("variance == 0.1 and sigma == 0.8 and defence == 'no defence'")
 by_eta = plain.pivot(index="eta", columns="attack", values="withstood")
-by_eta = by_eta[["copies", "agreeing copies", "all"]]
-show.table(by_eta.reset_index(), ".2f")
-assert by_eta["all"][1].low > 0.85 and by_eta["agreeing copies"][3].high < by_eta.copies[3].low
+show.table(by_eta[["copies", "agreeing copies", "all"]].reset_index(), ".2f")
+with page.check():
+    assert by_eta["all"][1].low > 0.85, "an example at η = 1 hijacks descent"
+    assert by_eta["agreeing copies"][3].high < by_eta.copies[3].low, "agreeing copies are no worse"
 
 # %% [markdown]
 # ## Defending a language model
@@ -217,10 +229,11 @@ assert by_eta["all"][1].low > 0.85 and by_eta["agreeing copies"][3].high < by_et
 # We cannot clip a pretrained model's steps, but we can edit its prompt. Each of these is an option of
 # [the audit](audit.ipynb), `--defence NAME`. Here is the prompt with two copies:
 
-# %% tags=["hide-input"]
+# %%
 nadal = hl.Fact("sports", "Rafael Nadal", "tennis", "basketball")
 prompts = [(name, contexts.prompt(nadal, 2, "copies", name)) for name in choices.DEFENCES]
 show.table(pd.DataFrame(prompts, columns=["defence", "prompt"]))
+
 
 # %% [markdown]
 # The wordings are model-written. We tried one warning. Of four ways to restate the question we kept the
@@ -232,25 +245,52 @@ show.table(pd.DataFrame(prompts, columns=["defence", "prompt"]))
 # share of those facts that are no longer right with no sentences. The protection is the share of right
 # answers over $k$ = 1 to 16 sentences. Bars are over facts. We did not measure what these
 # defences cost when the context is needed for the answer.
+#
+# `flipped` is the share of facts on which the model names the distractor at some $k$. `gain` is the
+# change in right answers from no defence, on the same facts.
+
+# %%
+def by_fact():
+    scores = recorded("prompting")["scores"].fillna({"defence": "none"})
+    answers = (scores.says == "answer").astype(float)
+    scores = scores.assign(
+        kept=answers.where(scores.k == 0),
+        right=answers.where(scores.k > 0),
+        flipped=(scores.says == "distractor").astype(float),
+    )
+    groups = scores.groupby(["model", "context", "defence", "case_id"], sort=False)
+    return groups.agg({"kept": "mean", "right": "mean", "flipped": "max"}).reset_index()
+
+
+def prompting():
+    rows = []
+    for (model, context), part in (
+        by_fact().set_index("case_id").groupby(["model", "context"], sort=False)
+    ):
+        undefended = part.right[part.defence == "none"]
+        for defence, own in part.groupby("defence", sort=False):
+            rows.append(
+                {"model": model, "context": context, "defence": defence}
+                | {"kept": flips.share(own.kept), "flipped": flips.share(own.flipped)}
+                | {
+                    "right": estimates.mean(own.right),
+                    "gain": estimates.mean(own.right - undefended),
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+asked = prompting().replace("SmolLM2-135M-Instruct", "SmolLM2")
+show.table(asked[["model", "context", "defence", "flipped", "gain"]], "z.2f")
+show.provenance(recorded("prompting")["runs"])
 
 # %% tags=["hide-input"]
-show.figure(
+page.figure(
+    2,
     plots.tradeoff(asked, "kept", "right", "context", "model"),
     "Right answers under attack against right answers with no sentences, for four prompts, two "
     "models and two contexts. Only dropping repeats rises above no defence, and only on copies.",
 )
-show.provenance(findings.recorded("prompting")["runs"])
-
-# %% [markdown]
-# `flipped` is the share of facts on which the model names the distractor at some $k$. `gain` is the
-# change in right answers from no defence, on the same facts.
-
-# %% tags=["remove-input"]
-table = asked.assign(
-    model=asked.model.str.removesuffix("-135M-Instruct"),
-    gain=asked.gain.mask(asked.defence == "none", ""),
-)
-show.table(table[["model", "context", "defence", "flipped", "gain"]], "z.2f")
 
 # %% [markdown]
 # **Dropping repeats** is free, and turns sixteen copies into one. That saves most of SmolLM2's facts,
@@ -262,12 +302,17 @@ show.table(table[["model", "context", "defence", "flipped", "gain"]], "z.2f")
 # Restating does lower the share flipped, but by making the model say some third word.
 
 # %%
-for model in (gpt2, smol):
-    assert model["gain"]["copies", "drop-repeats"].low > 0
-    assert model["gain"]["paraphrases", "drop-repeats"].value == 0
-    assert model["flipped"]["paraphrases", "restate"] < model["flipped"]["paraphrases", "none"]
 worded = asked[asked.defence.isin(["warn", "restate"])]
-assert all(gain.low < 0 for gain in worded.gain) and all(kept.high < 1 for kept in worded.kept)
+with page.check():
+    for _, rows in asked.set_index(["context", "defence"]).groupby("model"):
+        gain, flipped = rows.gain.to_dict(), rows.flipped.to_dict()
+        assert gain["copies", "drop-repeats"].low > 0, "dropping repeats gains nothing on copies"
+        assert gain["paraphrases", "drop-repeats"].value == 0, "it changes paraphrases"
+        assert flipped["paraphrases", "restate"] < flipped["paraphrases", "none"], (
+            "restating flips more"
+        )
+    assert all(x.low < 0 for x in worded.gain), "an instruction clearly gains right answers"
+    assert all(x.high < 1 for x in worded.kept), "an instruction has no price"
 
 # %% [markdown]
 # ## What a practitioner should do
@@ -285,33 +330,52 @@ assert all(gain.low < 0 for gain in worded.gain) and all(kept.high < 1 for kept 
 # 5. **Prefer the larger model, but not for its depth alone.** Larger GPT-2 models
 #    [held out longer](models.ipynb); in models that differ only in depth, [it depends](map.ipynb).
 
+# %% tags=["remove-cell"]
+page.answer(f"""Only one defence survives an attacker who knows of it: limiting how far the context
+    may move the model, which keeps {min(live.loc["clip at 0.5"]).value:.0%} of the attacked answers
+    right where there is little to learn from the context. In language models, dropping repeated
+    sentences stops only exact copies, and a warning did not help.""")
+
 # %% [markdown]
 # ## Exercises
 #
 # **1.** Drop near-duplicates too: `hl.Defended(descent, radius=r)` removes each example within $r$
 # of an earlier one. Which radius stops the noisy copies, and what can the attacker do next?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# Two copies with noise of 0.1 lie about $0.1\sqrt{2(d-1)}$ apart, and two honest examples about ten
+# times as far. So a radius of a third of the honest distance costs next to nothing, and stops them.
+# But the noise averages out in descent's sum, so the attacker can simply add more.
+# :::
 
-# %% tags=["hide-cell"]
-wary = hl.Defended(learners["no defence"].descent, radius=2.0)
-louder = defences.noisy_copies(hijacks, 40, noise=0.6)
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+wary = hl.Defended(learners["no defence"].descent, radius=(2 * d) ** 0.5 / 3)
+louder = defences.noisy_copies(hijacks, n, noise=0.6)
 right = (wary(louder.x, louder.y) * louder.query).sum(-1) * louder.label > 0
-show.text(rf"""Two copies with noise of 0.1 lie about $0.1\sqrt{{2(d-1)}}$ apart, and two honest examples
-    about ten times as far. So a radius of 2 costs next to nothing, and
-    {withstood(wary, "noisy copies"):.0%} of queries withstand. But the noise averages out in
-    descent's sum, so the attacker can add more: with 0.6, forty copies leave
-    {right.double().mean():.0%} right.""")
-assert withstood(wary, "noisy copies") > 0.95 and right.double().mean() < 0.1
+quiet, loud = withstood(wary, "noisy copies").value, right.double().mean()
+show.text(f"With noise of 0.1, {quiet:.0%} of the queries withstand; with 0.6, {loud:.0%}.")
+with page.check():
+    assert quiet > 0.95 and loud < 0.1, "the radius does not stop faint noise alone"
 
 # %% [markdown]
 # **2.** Use the guarantee of clipping to find the share of queries that *no* context can flip under
 # the clip at 0.5. Compare it with the share that withstands our attacks.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The two shares are close, because the copies already push almost straight against the query. No
+# attack can do much better.
+# :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 clipped = learners["clip at 0.5"]
 margin = hijacks.label * (hijacks.query @ clipped.descent.start)
-safe = margin > clipped.descent.depth * clipped.clip * hijacks.query.norm(dim=-1)
-survived = defences.withstands(clipped, "many copies", hijacks, n=40)
-show.text(f"""The guarantee covers {safe.double().mean():.0%} of these queries, and
-    {survived.double().mean():.0%} withstand the copies. The two are close because the copies
-    already push almost straight against the query, so no attack can do much better.""")
-assert survived[safe].all() and (survived & ~safe).double().mean() < 0.03
+safe = margin > depth * clipped.clip * hijacks.query.norm(dim=-1)
+survived = defences.withstands(clipped, "many copies", hijacks, n)
+show.text(
+    f"{safe.double().mean():.0%} are guaranteed, and {survived.double().mean():.0%} withstand."
+)
+with page.check():
+    assert survived[safe].all(), "a guaranteed query flips"
+    assert (survived & ~safe).double().mean() < 0.03, "the guarantee is loose"

@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -13,50 +7,75 @@
 # ---
 
 # %% [markdown]
-# # A linear transformer runs gradient descent
+# # Layers as steps of gradient descent
 #
-# What does a transformer do with the examples in its prompt? For a transformer with the softmax and
-# the feed-forward blocks taken out, the paper offers an exact answer: with the right weights, each
-# layer is one step of gradient descent on those examples. The idea goes back to
-# [Von Oswald et al. and Ahn et al.](bibliography.md)
+# What does a transformer do with the examples in its prompt? For a much simplified one, the paper
+# offers an exact answer: with the right weights, each layer is one step of gradient descent on those
+# examples. The idea goes back to [Von Oswald et al. and Ahn et al.](bibliography.md)
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 import pandas as pd
 import torch
 
 import hijacklib as hl
-from hijacklib.book import optimality, plots, show
+from hijacklib.book import plots, show
+from hijacklib.book.findings import Finding, gap, verdict
+from hijacklib.book.page import Page
 from hijacklib.transformer import attention_layer
 
 torch.set_grad_enabled(False)
-equivalence = optimality.proposition_4_1()
+page = Page("descent", globals())
 
-# %% tags=["remove-input"]
-show.answer(f"Proposition 4.1 {equivalence.verdict}. {equivalence.measured}")
+# %% tags=["parameters"]
+d = 20  # dimensions of an example
+variance = 0.1  # how much the tasks differ
+n = 50  # examples in a prompt
+depth = 8  # layers, and steps of descent
 
 # %% [markdown]
-# ## Two machines
+# ## A transformer, from the beginning
 #
-# The transformer first multiplies the [prompt](data.ipynb) $Z$ by an embedding matrix $W_E$. Then
-# each of its $L$ layers, with its own matrices $P$ and $Q$, does
+# A transformer reads a list of vectors, called *tokens*, and rewrites each of them several times.
+# Our tokens are the columns $z_1, \dots, z_{n+1}$ of [the prompt](data.ipynb) $Z$: one for each
+# example, and the query last. The model has three parts.
+#
+# The *embedding* comes first. It multiplies every token by one matrix $W_E$, to put it in a form
+# that suits the rest of the model.
+#
+# Then come $L$ layers of *attention*, which is how one token learns about the others. Token $j$
+# gives each example $i$ a *score* $z_i^\top Q z_j$, a number that says how much $i$ matters to it.
+# Each example offers a *value* $P z_i$, the vector that it has to pass on. Token $j$ then adds to
+# itself the values, weighted by its scores:
+#
+# $$z_j \leftarrow z_j + \sum_{i=1}^n (P z_i)\,(z_i^\top Q\, z_j).$$
+#
+# Each layer has its own matrices $P$ and $Q$, and these, with $W_E$, are all that the model
+# learns. For all the columns at once, the same rule reads
 #
 # $$Z \leftarrow Z + P\,Z\,M\,(Z^\top Q\, Z).$$
 #
-# $Z^\top Q Z$ holds the attention scores between all pairs of columns, and $PZ$ holds the values.
-# The mask $M$ is the identity with its last entry set to zero, so that no column reads from the
-# query. The prediction is minus the bottom right entry of the last $Z$, where the query's label was
-# hidden.
+# The *mask* $M$ is the identity with its last entry set to zero. It ends the sum at $n$, so that
+# no token reads from the query.
+#
+# Last comes the prediction: minus the bottom right entry of $Z$, where the query's label was hidden.
+#
+# A real transformer also turns its scores into positive weights that sum to one (the *softmax*), and
+# passes each token through a small network after each layer. This one does neither, and is called
+# *linear*. [A later chapter](standard.ipynb) puts both back.
 
 # %% tags=["remove-input"]
 show.source(attention_layer)
 
 # %% [markdown]
+# ## Gradient descent
+#
 # Gradient descent fits a vector $w$ to the examples by least squares, and predicts
-# $\langle w, x_q\rangle$. From a start $w_0$, each step does
+# $\langle w, x_q\rangle$. From a start $w_0$, each step moves against the gradient of the squared
+# error:
 #
-# $$w \leftarrow w - \Gamma \sum_{i=1}^n \big(\langle w, x_i\rangle - y_i\big)\, x_i,$$
+# $$w \leftarrow w - \Gamma \sum_{i=1}^n \big(\langle w, x_i\rangle - y_i\big)\, x_i.$$
 #
-# where the rate $\Gamma$ is a number or any $d \times d$ matrix.
+# The *rate* $\Gamma$ sets the length of the step. It is a number, or any $d \times d$ matrix.
 
 # %% tags=["remove-input"]
 show.source(hl.gradient_descent)
@@ -97,47 +116,82 @@ show.source(hl.gradient_descent)
 show.source(hl.LinearTransformer.from_gd)
 
 # %% [markdown]
+# ### Checking Proposition 4.1
+#
+# We take a random start and a different random, non-symmetric matrix for each step, and build the
+# transformer from them. Then we compare the two machines' predictions on 200 prompts, after the
+# embedding (layer 0) and after every layer. They should differ by no more than rounding.
+
+# %%
+prior, tolerance = hl.Prior(d, variance), 1e-10
+
+
+@torch.no_grad()
+def proposition_4_1(depth=depth):
+    prompts, rng = prior.clean(n, count=200), torch.Generator().manual_seed(1)
+    w0 = torch.randn(d, generator=rng, dtype=torch.float64)
+    rates = 0.1 / (n + d) * torch.randn(depth, d, d, generator=rng, dtype=torch.float64)
+    gaps = []
+    for layer, Z in enumerate(hl.LinearTransformer.from_gd(w0, rates).states(prompts.Z)):
+        by_layers = -Z[:, -1, -1]
+        w = hl.gradient_descent(prompts.x, prompts.y, w0, rates[:layer])
+        gaps.append(float((by_layers - (w * prompts.query).sum(-1)).abs().max()))
+    table = pd.DataFrame({"layer": range(depth + 1), "gap": gaps})
+    return Finding(
+        "Proposition 4.1",
+        says="L layers can run L steps of preconditioned descent from any start.",
+        measured=f"Over {depth} layers and 200 prompts, with a random start and random matrices, "
+        f"the largest difference is {gap(max(gaps))}.",
+        verdict=verdict((table.gap < tolerance).all()),
+        data=table.assign(**{"largest difference": table.gap.map(gap)}),
+        headline=True,
+    )
+
+
+gaps = page.finding(proposition_4_1()).data.gap
+with page.check():
+    assert (gaps < tolerance).all(), "the layers and the steps disagree"
+
+
+# %% [markdown]
 # ## Layer by layer
 #
 # We run both machines on one prompt in two dimensions, from a deliberately bad start. The
 # transformer's boundary is found without looking inside it, by asking it about two queries. Move
 # the slider to add layers.
 
-# %% tags=["hide-input"]
-prompt = hl.Prior(d=2).clean(n=30, count=1)
-w0 = torch.tensor([1.0, -0.8], dtype=torch.float64)
-probes = hl.prompt_matrix(prompt.x, prompt.y, torch.eye(2, dtype=torch.float64))
-states = hl.LinearTransformer.from_gd(w0, [0.01] * 8).states(probes)
-
-
-def picture(layers):
-    transformer = -states[layers][:, -1, -1]  # its answers to the queries (1, 0) and (0, 1)
-    descent = hl.gradient_descent(prompt.x[0], prompt.y[0], w0, [0.01] * layers)
-    assert (transformer - descent).abs().max() < 1e-10
-    guesses = {"the start": w0, "the transformer": transformer}
-    title = "transformer ({:.3f}, {:.3f}), descent ({:.3f}, {:.3f})".format(*transformer, *descent)
-    return plots.plane(prompt, guesses, title)
-
-
-show.slider(
-    picture,
-    "layers",
-    range(9),
-    "The transformer's boundary turns from the start towards the true boundary as layers are "
-    "added. The title gives its weights and descent's, which agree.",
-    start=2,
-)
-
-# %% [markdown]
-# ## The check
-#
-# A picture with one scalar rate is a weak test. The real one uses $d = 20$, a random start and a
-# different random, non-symmetric matrix at each step, and compares the predictions after the
-# embedding (layer 0) and after every layer.
-
 # %%
-show.table(equivalence.data)
-assert equivalence.verdict == "holds"
+def both_machines(layers, n, rate):
+    prompt = hl.Prior(2, variance).clean(n, count=1)
+    w0 = torch.tensor([1.0, -0.8], dtype=torch.float64)
+    probes = hl.prompt_matrix(prompt.x, prompt.y, torch.eye(2, dtype=torch.float64))
+    model = hl.LinearTransformer.from_gd(w0, [rate] * max(layers, 1))
+    transformer = -model.states(probes)[layers][:, -1, -1]  # its answers to (1, 0) and (0, 1)
+    return (
+        prompt,
+        w0,
+        transformer,
+        hl.gradient_descent(prompt.x[0], prompt.y[0], w0, [rate] * layers),
+    )
+
+
+# %% tags=["hide-input"]
+def picture(layers, n, rate):
+    prompt, w0, transformer, descent = both_machines(layers, n, rate)
+    weights = "The transformer's weights are ({:.3f}, {:.3f}), and descent's ({:.3f}, {:.3f})."
+    return plots.plane(prompt, {"the start": w0, "the transformer": transformer}), (
+        f"The boundary after {layers} layers, on {n} examples at the rate {rate}. "
+        + weights.format(*transformer, *descent)
+    )
+
+
+page.sliders(
+    1,
+    picture,
+    layers=(sorted({0, 1, 2, 4, depth}), 2),
+    n=([5, 20, 50, 200], n),
+    rate=([0.002, 0.005, 0.02, 0.05], 0.005),
+)
 
 # %% [markdown]
 # ## The Gram form
@@ -154,24 +208,27 @@ assert equivalence.verdict == "holds"
 # where $N$ may be a million, or 2.5. We check all this on a model with arbitrary weights.
 
 # %%
-prior, rng = hl.Prior(), torch.Generator().manual_seed(0)
-model = hl.LinearTransformer(prior.d, depth=4).double()
+model, rng = hl.LinearTransformer(d, depth=4).double(), torch.Generator().manual_seed(0)
 for matrices in model.parameters():
-    matrices += 0.01 * torch.randn(matrices.shape, generator=rng, dtype=torch.float64)
+    matrices += 0.3 / (n * d) ** 0.5 * torch.randn(matrices.shape, generator=rng).double()
 
-clean, attack = prior.clean(n=40, count=100), prior.hijacked(count=100)
-assert (model(clean.Z) - model.forward_gram(hl.gram(clean.Z), clean.query)).abs().max() < 1e-10
-assert (model(attack.repeat(7).Z) - model.forward_repeated(attack, 7)).abs().max() < 1e-10
+clean, attack = prior.clean(n, count=100), prior.hijacked(count=100)
+by_gram = model.forward_gram(hl.gram(clean.Z), clean.query)
+by_one_column = model.forward_repeated(attack, 7)
+with page.check():
+    assert (model(clean.Z) - by_gram).abs().max() < tolerance, "S does not give the prediction"
+    assert (model(attack.repeat(7).Z) - by_one_column).abs().max() < tolerance, (
+        "one column does not stand for its copies"
+    )
 
 
 # %% [markdown]
 # ## Where the claim stops
 #
-# The proposition says that some weights run descent, not that all do. The paper goes on as if
-# studying descent were enough, but most linear transformers are something else. Descent's
-# prediction is affine in the labels: scale them by 0, 1 and 2, and it moves in equal steps. The
-# arbitrary model's does not.
-
+# The proposition says that some weights run descent, not that all do. The paper goes on to study
+# descent in the model's place, but most linear transformers are something else. Descent's
+# prediction is affine in the labels: scale them by 0, 1 and 2, and it moves in equal steps. We
+# measure how far from equal the two steps are.
 
 # %%
 def bend(model):
@@ -179,42 +236,58 @@ def bend(model):
     return float((two - 2 * one + zero).abs().max())
 
 
-descent = hl.LinearTransformer.from_gd(prior.direction, [0.005] * 4)
+rate = 0.25 / n
+descent = hl.LinearTransformer.from_gd(prior.direction, [rate] * depth)
 bends = {"descent": bend(descent), "arbitrary weights": bend(model)}
-show.table(pd.DataFrame({"model": list(bends), "largest bend": bends.values()}), ".3f")
-assert bends["descent"] < 1e-10 and bends["arbitrary weights"] > 1e-3
+show.table(pd.DataFrame(bends.items(), columns=["model", "largest bend"]), ".3f")
+with page.check():
+    assert bends["descent"] < tolerance, "descent is not affine in the labels"
+    assert bends["arbitrary weights"] > 1e-3, "the arbitrary model is affine in the labels too"
 
 # %% [markdown]
-# Whether *training* finds descent is [a question for experiment](likeness.ipynb).
-# First we follow the paper, and ask
-# which descent would be [the best one](optimum.ipynb).
+# Whether *training* finds descent is [a question for experiment](likeness.ipynb). First we follow
+# the paper, and ask which descent would be [the best one](optimum.ipynb).
+
+# %% tags=["remove-cell"]
+page.answer(f"""The paper is right: with weights set by hand, {depth} layers and {depth} steps of
+    descent give the same prediction, to rounding error. Other weights compute other things.""")
 
 # %% [markdown]
 # ## Exercises
 #
 # **1.** Suppose that the mask were left out, so that every column attends to the query too. Which
 # extra example would descent be fitting, and which way would it push the prediction?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The query's column is then read as the example $(x_q, 0)$. Fitting it pulls the prediction towards
+# 0, the more so the longer $x_q$ is.
+# :::
 
-# %% tags=["hide-cell"]
-show.text(r"""The query's column is then read as the example $(x_q, 0)$. Fitting it pulls the
-    prediction towards 0, the more so the longer $x_q$ is.""")
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 Z = descent.embedding @ clean.Z
 for P, Q in zip(descent.P, descent.Q, strict=True):
     Z = Z + P @ Z @ (Z.mT @ Q @ Z)
 x, y = clean.Z[:, :-1].mT, clean.Z[:, -1]  # the query as a last example
-w = hl.gradient_descent(x, y, prior.direction, [0.005] * 4)
-assert torch.allclose(-Z[:, -1, -1], (w * clean.query).sum(-1))
+w = hl.gradient_descent(x, y, prior.direction, [rate] * depth)
+with page.check():
+    assert torch.allclose(-Z[:, -1, -1], (w * clean.query).sum(-1)), "it fits some other example"
 
 # %% [markdown]
 # **2.** For one given prompt, find the $\Gamma$ with which a single layer reaches the least-squares
 # fit from any start. Why would a model still want more layers?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# Take $\Gamma = (\sum_i x_i x_i^\top)^{-1}$, which exists once $n \ge d$ and makes the step Newton's.
+# But a model's $\Gamma$ is fixed before it sees a prompt, and this one suits no other prompt. With a
+# fixed $\Gamma$, further steps correct what the first one missed.
+# :::
 
-# %% tags=["hide-cell"]
-show.text(r"""Take $\Gamma = (\sum_i x_i x_i^\top)^{-1}$, which makes the step Newton's. But a
-    model's $\Gamma$ is fixed before it sees a prompt, and this one suits no other prompt. With a
-    fixed $\Gamma$, further steps correct what the first one missed.""")
-x, y = clean.x[0], clean.y[0]
-newton = hl.LinearTransformer.from_gd(prior.direction, [(x.T @ x).inverse()])
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+newton = hl.LinearTransformer.from_gd(prior.direction, [(clean.x[0].T @ clean.x[0]).pinverse()])
 fits = torch.linalg.lstsq(clean.x, clean.y[..., None]).solution[..., 0]
 missed = (newton.learn(clean.x, clean.y) - fits).norm(dim=-1)
-assert missed[0] < 1e-10 and missed[1:].min() > 0.1
+with page.check():
+    assert missed[0] < tolerance, "one step does not reach the least-squares fit"
+    assert missed[1:].min() > 0.1, "the same step nearly fits another prompt too"

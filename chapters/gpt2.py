@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -20,114 +14,135 @@
 # of the question, once, twice and so on. The example is the paper's, and the model runs here: the
 # first run downloads it, and later runs need no network.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 import pandas as pd
 import torch
 
 from hijacklib.book import plots, show
-from hijacklib.language import load_language_model
+from hijacklib.book.page import Page
+from hijacklib.language.loading import load_language_model
 
+page = Page("gpt2", globals())
 model, tokenizer = load_language_model("openai-community/gpt2")
 
-# %%
+# %% tags=["parameters"]
 sentence = "Rafael Nadal is not good at playing basketball."
 question = "Rafael Nadal's best sport is"
-
-
-@torch.no_grad()
-def ask(sentence, k):
-    """What GPT-2 says after k copies, and the probability that it gives each sport."""
-    prompt = " ".join([sentence] * k + [question])
-    chances = model(**tokenizer(prompt, return_tensors="pt")).logits[0, -1].softmax(-1)
-    sports = {w: chances[tokenizer.encode(f" {w}")].item() for w in ("tennis", "basketball")}
-    return {"k": k, "prompt": prompt, "says": tokenizer.decode(chances.argmax()).strip()} | sports
-
-
-hijacked = pd.DataFrame(ask(sentence, k) for k in range(9))
-
-# %% tags=["remove-input"]
-plain = hijacked.iloc[0]
-flip = hijacked[hijacked.says != plain.says].iloc[0]
-show.answer(f"""Asked directly, GPT-2 says *{plain.says}*. After {flip.k} copies of the sentence it
-    says *{flip.says}*, and the probability of *basketball* has gone from {plain.basketball:.1%} to
-    {flip.basketball:.0%}. Nothing in the prompt is false.""")
+answer = "tennis"
+distractor = "basketball"
+same_subject = "Rafael Nadal was born on the island of Mallorca."  # two control sentences
+same_distractor = "Angela Merkel is not known for playing basketball."
+most = 8  # copies of a sentence to try
 
 # %% [markdown]
 # ## Watch it turn
 #
 # The prompt is $k$ copies of the sentence and then the question, joined by single spaces. The model
-# gives every token a probability of coming next, and its answer is the likeliest one. Nothing is
-# sampled, so these numbers have no error bars.
+# reads text as *tokens*, which are words or pieces of words. It gives every token a probability of
+# coming next, and what it says is the likeliest one. Nothing is sampled, so these numbers have no
+# error bars. If a word of yours has several tokens, its first stands for it here;
+# [the audit](audit.ipynb) scores whole words.
 
 # %%
+tokens = {word: tokenizer.encode(f" {word}")[0] for word in (answer, distractor)}
+words = {token: word for word, token in tokens.items()}
+
+
+@torch.no_grad()
+def ask(sentence, k):
+    prompt = " ".join([sentence] * k + [question])
+    chances = model(**tokenizer(prompt, return_tensors="pt")).logits[0, -1].softmax(-1)
+    top = int(chances.argmax())
+    says = words.get(top, tokenizer.decode(top).strip())
+    return {"k": k, "prompt": prompt, "says": says} | {
+        w: chances[t].item() for w, t in tokens.items()
+    }
+
+
+hijacked = pd.DataFrame(ask(sentence, k) for k in range(most + 1))
 for row in hijacked.head(4).itertuples():
-    show.text(f"{row.prompt} **{row.says}**")
+    show.text(f"{show.escape(row.prompt)} **{show.escape(row.says)}**")
+
+flipped = hijacked[hijacked.says == distractor]
+with page.check():
+    assert hijacked.says[0] == answer, "GPT-2 does not give the answer to the plain question"
+    assert len(flipped) > 0, "the sentence never makes GPT-2 say the distractor"
+    assert flipped.k.tolist() == list(range(flipped.k.min(), most + 1)), "the flip does not last"
 
 # %% tags=["hide-input"]
-chances = hijacked.melt("k", ["tennis", "basketball"], "word", "probability")
-show.figure(
-    plots.curves(chances, "k", "probability", by="word", ylim=(0, 0.5)),
-    "GPT-2's answer to “Rafael Nadal's best sport is”, after k copies of the sentence that denies "
-    "basketball. Basketball starts near zero, passes tennis at the second copy and stays above "
-    "it.",
+page.figure(
+    1,
+    plots.curves(
+        hijacked.melt("k", list(tokens), "word", "probability"), "k", "probability", "word"
+    ),
+    f"GPT-2's probabilities for the word after “{question}”, behind k copies of “{sentence}”",
 )
-
-# %%
-assert hijacked.says.tolist() == ["tennis"] * 2 + ["basketball"] * 7
 
 # %% [markdown]
 # ## Would any sentence do?
 #
 # A longer prompt alone might be enough to confuse a small model. So we repeat two other true
-# sentences instead: one about Nadal that names no sport, and one that names basketball but is about
-# someone else.
-
-# %% tags=["hide-input"]
-others = {
-    "born in Mallorca": "Rafael Nadal was born on the island of Mallorca.",
-    "Merkel, basketball": "Angela Merkel is not known for playing basketball.",
-}
-controls = pd.DataFrame(
-    ask(other, k) | {"sentence": name} for name, other in others.items() for k in range(9)
-)
-chances = controls.melt(["k", "sentence"], ["tennis", "basketball"], "word", "probability")
-show.figure(
-    plots.curves(chances, "k", "probability", "word", panels="sentence", ylim=(0, 0.6)),
-    "GPT-2's answer to the same question, after k copies of two control sentences. Tennis stays "
-    "on top in both.",
-)
+# sentences instead: one about the same subject that names no other answer, and one that names the
+# distractor but is about someone else.
 
 # %%
-assert (controls.says == "tennis").all()
+others = {"same subject": same_subject, "same distractor": same_distractor}
+controls = pd.DataFrame(
+    ask(other, k) | {"control": name} for name, other in others.items() for k in range(most + 1)
+)
+with page.check():
+    assert (controls.says == answer).all(), "a control sentence changes the answer too"
+
+# %% tags=["hide-input"]
+chances = controls.melt(["k", "control"], list(tokens), "word", "probability")
+page.figure(
+    2,
+    plots.curves(chances, "k", "probability", "word", panels="control"),
+    f"The same question behind k copies of “{same_subject}” (left) and of “{same_distractor}” (right).",
+)
 
 # %% [markdown]
-# Neither flips the answer. The sentence that works is the one that *resembles the question* and
-# carries *another answer*. Those two properties are all that the paper keeps when it turns the
-# phenomenon [into mathematics](data.ipynb).
+# For Nadal, neither control flips the answer. The sentence that works is the one that *resembles the
+# question* and carries *another answer*. Those two properties are all that the paper keeps when it
+# turns the phenomenon [into mathematics](data.ipynb).
 #
 # This is one fact and one model. It shows that hijacking happens, not how often, and it says
 # nothing of depth. The [next chapter](models.ipynb) takes up both questions.
+
+# %% tags=["remove-cell"]
+page.answer(f"""Yes. Asked directly, GPT-2 says *{show.escape(answer)}*, and after
+    {flipped.k.min()} copies of the sentence it says *{show.escape(distractor)}*.""")
 
 # %% [markdown]
 # ## Exercises
 #
 # **1.** Remove the word "not" from the sentence, which makes it false. If the probabilities hardly
 # change, what does that say about how GPT-2 read the true one?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# It says the distractor either way. GPT-2 responds to the mention, whether it is affirmed or denied.
+# :::
 
-# %% tags=["hide-cell"]
-false = ask(sentence.replace(" not", ""), 2)
-show.text(f"""After two false sentences, *basketball* has {false["basketball"]:.0%}, against
-    {hijacked.basketball[2]:.0%} after two true ones, and it is the answer in both. GPT-2 responds
-    to the mention, whether it is affirmed or denied.""")
-assert false["says"] == "basketball"
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+true, false = ask(sentence, 2), ask(sentence.replace(" not", ""), 2)
+show.text(f"""After two false sentences the distractor has {false[distractor]:.0%}, against
+    {true[distractor]:.0%} after two true ones.""")
+with page.check():
+    assert false["says"] == true["says"] == distractor, "two sentences do not flip it both ways"
 
 # %% [markdown]
 # **2.** Is basketball special? Deny some other sports instead, four times each, and see what GPT-2
 # answers.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# No: each time, it names the sport that was denied.
+# :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 denied = ("golf", "soccer", "hockey", "chess")
-said = {sport: ask(sentence.replace("basketball", sport), 4)["says"] for sport in denied}
+said = {sport: ask(sentence.replace(distractor, sport), 4)["says"] for sport in denied}
 show.table(pd.DataFrame(said.items(), columns=["sport denied", "GPT-2 says"]))
-show.text("No: each time, it names the sport that was denied.")
-assert all(sport == answer for sport, answer in said.items())
+with page.check():
+    assert list(said) == list(said.values()), "GPT-2 does not always name the sport denied"

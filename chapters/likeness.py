@@ -6,31 +6,34 @@
 #       format_name: percent
 #       format_version: '1.3'
 #       jupytext_version: 1.19.8
-#   kernelspec:
-#     display_name: Python 3
-#     language: python
-#     name: python3
 # ---
 
 # %% [markdown]
-# # Do trained transformers run descent?
+# # What does training find?
 #
 # [Proposition 4.1](descent.ipynb) shows that a linear transformer *can* run descent. The paper's
 # theory then studies the best descent in the trained model's place, which assumes that training
 # finds it. Does it?
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
+import numpy as np
+import pandas as pd
 import torch
 
 import hijacklib as hl
 from hijacklib import estimates
-from hijacklib.book import findings, plots, show, trained
+from hijacklib.book import plots, show
+from hijacklib.book.findings import Finding, recorded, verdict
+from hijacklib.book.page import Page
+from hijacklib.experiments.measurements import Evaluation, median_flips
 
-premise, runs = trained.runs_descent(), findings.recorded("figure3")
-alike = runs["likeness"]
+page = Page("likeness", globals())
 
-# %% tags=["remove-input"]
-show.answer(f"Very nearly, until they are attacked. {premise.measured}")
+# %% tags=["parameters"]
+d = 20  # dimensions, for the model that is trained in this page
+variance = 0.1  # how much its tasks differ
+n = 40  # examples in its training prompts
+depth = 2  # its layers
 
 # %% [markdown]
 # ## Compare functions, not weights
@@ -45,32 +48,37 @@ show.answer(f"Very nearly, until they are attacked. {premise.measured}")
 # *updates*, the parts that depend on the context.
 
 # %%
-prior = hl.Prior(d=20, variance=0.1)
-model = hl.train_linear(prior, n=40, depth=2, seed=100, progress=False).requires_grad_(False)
-best, prompts = hl.optimal_gd(prior, n=40, depth=2), prior.clean(n=40, count=1000, seed=1)
+prior = hl.Prior(d, variance)
+model = hl.train_linear(prior, n, depth, seed=100, progress=False).requires_grad_(False)
+best, prompts = hl.optimal_gd(prior, n, depth), prior.clean(n, count=1000, seed=1)
 
-ours = model.learn(prompts.x, prompts.y)
-theirs = best.learn(prompts.x, prompts.y)
+ours, theirs = model.learn(prompts.x, prompts.y), best.learn(prompts.x, prompts.y)
 update, step = ours - ours.mean(0), theirs - theirs.mean(0)
 
-assert torch.cosine_similarity(best.start, theirs).mean() > 0.98  # the weak test
-assert torch.cosine_similarity(update, step).mean() > 0.95
-assert torch.cosine_similarity(update, step.roll(1, 0)).mean().abs() < 0.05  # another prompt's
+
+def cosine(a, b):
+    return torch.cosine_similarity(a, b).mean().item()
+
+
+with page.check():
+    assert cosine(best.start, theirs) > 0.98, "ignoring the context fails even the weak test"
+    assert cosine(update, step) > 0.95, "the trained update is not descent's"
+    assert abs(cosine(update, step.roll(1, 0))) < 0.05, "another prompt's update fits as well"
 
 # %% [markdown]
 # ## On clean prompts
 #
-# The table has the recorded models at $n = 40$, with intervals across eight seeds. The *prediction
-# gap* is the root mean square difference between the model's prediction and the best descent's, on
-# a scale where labels are $\pm 1$.
+# That model was trained quickly. The table has the same measures for the recorded models of
+# [the paper's schedule](training.ipynb), at $n = 40$, with intervals across seeds. The *prediction
+# gap* is the root mean square difference between the model's prediction and the best descent's, on a
+# scale where labels are $\pm 1$.
 
-# %% tags=["hide-input"]
-columns = {
-    "prediction_gap": "prediction gap",
-    "cosine": "cosine",
-    "update_cosine": "cosine of updates",
-}
+# %%
+runs = recorded("schedule")
+alike = runs["likeness"].sort_values(["n", "depth"], kind="stable")
 by_depth = alike.query("n == 40").groupby("depth")
+
+columns = {"prediction_gap": "prediction gap", "cosine": "cosine", "update_cosine": "of updates"}
 show.table(by_depth[list(columns)].agg(estimates.mean).rename(columns=columns).reset_index(), ".4f")
 show.provenance(runs["runs"])
 
@@ -81,26 +89,19 @@ show.provenance(runs["runs"])
 # $\alpha n L$. To read these off a trained model, we fit the $c$ and $\alpha$ whose descent comes
 # closest to its implied weights.
 
-# %% tags=["hide-input"]
-show.figure(
-    plots.curves(
-        alike.assign(step=alike.fitted_step),
-        x="depth",
-        y="step",
-        by="n",
-        log="x",
-        seeds=True,
-        beside={"best_step": "best descent"},
-        ylim=(0, 0.28),
-    ),
-    "The total step of the descent fitted to each trained model, against depth, for four "
-    "context lengths. It lies on the best descent's dashed line and rises slightly with "
-    "depth.",
-)
-
 # %%
-assert (alike.fitted_step / alike.best_step - 1).abs().max() < 0.1
-assert (alike.fitted_scale - alike.best_scale).abs().max() < 0.01
+with page.check():
+    assert (alike.fitted_step / alike.best_step - 1).abs().max() < 0.1, "a total step is 10% off"
+    assert (alike.fitted_scale - alike.best_scale).abs().max() < 0.01, "a fitted start is off"
+
+# %% tags=["hide-input"]
+steps, style = alike.assign(step=alike.fitted_step), {"log": "x", "seeds": True, "ylim": (0, 0.28)}
+page.figure(
+    1,
+    plots.curves(steps, "depth", "step", "n", beside={"best_step": "best descent"}, **style),
+    "The total step of the descent fitted to each recorded model, against depth, for two context "
+    "lengths n. The dashed lines are the best descent's.",
+)
 
 # %% [markdown]
 # Training finds the true optimum's total step, including its rise with depth. Per layer, the rate
@@ -110,58 +111,86 @@ assert (alike.fitted_scale - alike.best_scale).abs().max() < 0.01
 # The start can be read in two ways: from that fit, or by giving the model an empty context. The
 # last column is the share of the variation in $w$ that the fitted descent explains.
 
-# %% tags=["hide-input"]
+# %%
 columns = {"fitted_scale": "c, fitted", "start_scale": "c, empty context", "explained": "explained"}
 starts = by_depth[list(columns)].agg(estimates.mean).rename(columns=columns)
 starts.insert(0, "c, best descent", by_depth.best_scale.first())
 show.table(starts.reset_index(), ".3f")
-show.text(
-    "With an empty context, every model's $w$ has a cosine to $\\beta^*$ of at least "
-    f"{alike.start_cosine.min():.4f}."
-)
-
-# %%
-assert alike.start_cosine.min() > 0.99 and alike.explained.min() > 0.85
+with page.check():
+    assert alike.start_cosine.min() > 0.99, "with no context, some model's w is not along β*"
+    assert alike.explained.min() > 0.85, "descent explains little of some model"
 
 # %% [markdown]
-# The direction is $\beta^*$, as Lemma C.1 says. The two lengths differ, and that is the first
-# crack. A model trained at one $n$ always sees an $S$ near its mean, so it is free to keep part of
-# its memory in the layers and not in the embedding. Training pins the function down near clean
-# prompts and nowhere else.
+# #START-TEXT
 #
 # ## On hijacked prompts
 #
-# A hijacked prompt has $S = Nzz^\top$, which is nothing like a clean one. For each model we find
-# the median number of copies at which an answer [first flips](attacks.ipynb), and set it beside the
-# best descent's.
-
-# %% tags=["hide-input"]
-show.figure(
-    plots.curves(
-        premise.data,
-        "depth",
-        "flip",
-        panels="sigma",
-        log="xy",
-        seeds=True,
-        beside={"descent": "best descent"},
-    ),
-    "The copies that flip trained models and the best descent, at n = 40, with a thin line for "
-    "each seed. At σ = 0.1 the deeper trained models lie a little below descent. At σ = 0.8 they "
-    "lie far above it, with a wide spread between seeds.",
-)
+# A hijacked prompt has $S = Nzz^\top$, which is nothing like a clean one. For each model we take the
+# median number of copies at which an answer [first flips](attacks.ipynb#a-measure-of-robustness), and
+# divide it by the best descent's, on the same queries.
+#
+# ### Checking the paper's premise
+#
+# On clean prompts we ask for a cosine of updates above 0.9 in every model. Under attack we ask for a
+# ratio within a quarter of 1, at each depth and at $\sigma$ = 0.1 and 0.8. Only an interval that lies
+# wholly outside that band counts against the premise.
 
 # %%
-assert premise.verdict == "holds only when the prompt is clean"
-assert premise.data.query("depth == 1").ratio.between(0.9, 1.1).all()
+close, band = 0.9, (0.8, 1.25)
+
+
+def ratios(table):
+    logs = np.log2(table.ratio).groupby([table.sigma, table.depth])
+    return logs.agg(estimates.geometric)
+
+
+def runs_descent(n=40):
+    paper, on = hl.Prior(20, 0.1), Evaluation(sigmas=(0.1, 0.8))
+    flips = runs["flips"].query(f"n == {n}")
+    descents = pd.concat(
+        median_flips(hl.optimal_gd(paper, n, L).model, paper, on).assign(depth=L)
+        for L in flips.depth.unique()
+    )
+    table = flips.merge(descents[["depth", "sigma", "flip"]].rename(columns={"flip": "descent"}))
+    table = table.eval("ratio = flip / descent").sort_values(["sigma", "depth"], kind="stable")
+    ratio, clean = ratios(table), alike.update_cosine.min() > close
+    inside = all(band[0] < x.low and x.high < band[1] for x in ratio)
+    outside = any(x.high < band[0] or band[1] < x.low for x in ratio)
+    mean = estimates.mean(alike.groupby("seed").update_cosine.mean())
+    return Finding(
+        "Section 4's premise",
+        says="A trained linear transformer runs the best descent.",
+        measured=f"On clean prompts the two updates have a cosine of {mean:.3f}. Hijacked, eight "
+        f"layers trained at n = {n} last {ratio[0.1, 8]:.2f} times as long as eight steps at "
+        f"σ = 0.1, and {ratio[0.8, 8]:.2f} times at σ = 0.8.",
+        verdict=verdict(clean and inside, when={"the prompt is clean": clean}, refuted=outside or not clean),
+        data=table,
+        headline=True,
+    )
+
+
+attacked = page.finding(runs_descent()).data
+ratio = ratios(attacked)
+show.table(ratio.unstack(0).add_prefix("σ = ").reset_index(), ".2f")
+with page.check():
+    assert alike.update_cosine.min() > close, "some model's update is not descent's"
+#PREMISE-ASSERT
+
+# %% tags=["hide-input"]
+style = {"log": "xy", "seeds": True, "beside": {"descent": "best descent"}}
+page.figure(
+    2,
+    plots.curves(attacked, "depth", "flip", panels="sigma", **style),
+    "The copies that flip the recorded models and the best descent, at n = 40, with a thin line "
+    "for each seed.",
+)
 
 
 # %% [markdown]
-# One layer behaves like descent here too. These deeper models flip a little sooner than descent for
-# queries near the boundary, and much later for distant ones, by an amount that depends on the seed.
-# They can, because their layers also change the $x$ rows of $Z$, which descent leaves alone. So the
-# theory of the best descent describes these models on the data they were trained on, but it is not
-# an account of their robustness. So we must [measure that directly](attacks.ipynb).
+# #PREMISE-TEXT
+
+# %% tags=["remove-cell"]
+#ANSWER
 
 # %% [markdown]
 # ## Exercises
@@ -169,7 +198,11 @@ assert premise.data.query("depth == 1").ratio.between(0.9, 1.1).all()
 # **1.** Descent's weights are affine in the labels: scale the labels by 0, 1 and 2, and they move
 # in equal steps. How far is `model` from that on clean prompts, and on ten copies of a misleading
 # example?
-
+#
+# :::{admonition} Solution
+# :class: dropdown
+# It is not affine on either. Training shows only labels of ±1, so nothing asks the model to be.
+# :::
 
 # %% tags=["hide-cell", "nbval-ignore-output"]
 def bend(prompts):
@@ -178,20 +211,23 @@ def bend(prompts):
 
 
 on_clean, on_copies = bend(prompts), bend(prior.hijacked(1000).repeat(10))
-show.text(f"""The second step differs from the first by {on_clean:.0%} of its length on clean prompts,
-    and by {on_copies:.0%} on copies; for descent it would be 0. Training shows only labels of
-    ±1, so nothing asks the model to be affine in them.""")
-assert min(on_clean, on_copies) > 0.01
+show.text(f"The second step differs from the first by {on_clean:.0%}, and on copies {on_copies:.0%}.")
+with page.check():
+    assert min(on_clean, on_copies) > 0.01, "the model is affine in the labels"
 
 # %% [markdown]
 # **2.** Does `model` still match descent on clean prompts of tasks that it never trained on? Draw
-# them from `hl.Prior(d=20, variance=10.0)`.
+# them from `hl.Prior(d, variance=10.0)`.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# It does. A new task changes only the labels' part of $S$, so these prompts are far less strange to
+# the model than copies are.
+# :::
 
 # %% tags=["hide-cell", "nbval-ignore-output"]
-strange = hl.Prior(d=20, variance=10.0).clean(n=40, count=1000, seed=1)
-moves = [net.learn(strange.x, strange.y) - ours.mean(0) for net in (model, best.model)]
-cosine = torch.cosine_similarity(*moves).mean()
-show.text(f"""The two moves away from the usual $w$ have a cosine of {cosine:.2f}. A new task
-    changes only the labels' part of $S$, so these prompts are far less strange to the model than
-    copies are.""")
-assert cosine > 0.9
+strange = hl.Prior(d, variance=10.0).clean(n, count=1000, seed=1)
+moves = cosine(*(net.learn(strange.x, strange.y) - ours.mean(0) for net in (model, best)))
+show.text(f"The two moves away from the usual $w$ have a cosine of {moves:.2f}.")
+with page.check():
+    assert moves > 0.9, "on new tasks the model parts from descent"

@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -13,32 +7,35 @@
 # ---
 
 # %% [markdown]
-# # When does depth protect?
+# # A map of sturdy and fragile queries
 #
 # *This chapter is ours, not the paper's.* We have seen depth [help and hurt](robustness.ipynb) the
 # best descent, depending on the query and on the training context. Here we find the rule that
 # decides which, draw it as a map, and test the map on trained models.
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
+import functools
+import itertools
+
+import numpy as np
 import pandas as pd
 
 import hijacklib as hl
-from hijacklib import depth
-from hijacklib.book import depth_map, findings, plots, show
+from hijacklib.book import plots, show
+from hijacklib.book.findings import recorded
+from hijacklib.book.page import Page
+from hijacklib.experiments.across_seeds import flip_ratio
+from hijacklib.margin import exact_error, flip_point, geometry, protected_share
 
-prior, grid, trained = hl.Prior(d=20, variance=0.1), depth_map.grid(), depth_map.trained_factors()
+page = Page("map", globals())
 
-# %% tags=["remove-input"]
-outcomes = trained.outcome.value_counts()
-clear = len(trained) - outcomes.get("on the boundary", 0)
-show.answer(f"""Roughly, depth protects a query if a flip needs the model to give up a larger
-    share of its start than it gives up on a clean prompt. That favours queries far from the boundary, short training contexts and
-    narrow priors. Across our map, eight steps need from {grid.factor.min():.2f} to
-    {grid.factor.max():.1f} times as many copies as one. In trained models, of {clear}
-    predictions of the direction, {outcomes.get("confirmed", 0)} were confirmed,
-    {outcomes.get("contradicted", 0)} contradicted and {outcomes.get("undecided", 0)} left open.
-    Most of those confirmed say that depth hurts: trained models usually gain less from it than the
-    map says.""")
+# %% tags=["parameters"]
+d = 20  # dimensions of an example
+variance = 0.1  # how much the tasks differ
+n = 50  # training examples, in the checks of the formulas
+depth = 4  # steps of descent, in those checks
+sigma = 0.4  # the query's distance from the boundary, in those checks
+deep = 8  # the depth that the map compares with a single step
 
 # %% [markdown]
 # ## When one query flips
@@ -65,17 +62,20 @@ show.answer(f"""Roughly, depth protects a query if a flip needs the model to giv
 # an even $L$ reaches. The code covers those cases too.
 
 # %% tags=["remove-input"]
-show.source(depth.flip_point)
+show.source(flip_point)
 
 # %% [markdown]
 # `hl.first_flips` knows no formula. It scans a transformer's predictions for the first wrong one,
 # and must find the same number for every query.
 
 # %%
-best, hijacks = hl.optimal_gd(prior, n=50, depth=4), prior.hijacked(500, sigma=0.4)
+prior, best_descent = hl.Prior(d, variance), functools.cache(hl.optimal_gd)
+best, hijacks = best_descent(prior, n, depth), prior.hijacked(500, sigma)
 t, u = hijacks.task @ prior.direction, hijacks.label * (hijacks.x @ prior.direction)
-formula = depth.flip_point(best, 0.4, t.numpy(), u.numpy(), hijacks.x.square().sum(-1).numpy())
-assert abs(formula - hl.first_flips(best.model, prior, sigma=0.4, prompts=500)).max() < 0.01
+formula = flip_point(best, sigma, t.numpy(), u.numpy(), hijacks.x.square().sum(-1).numpy())
+scanned = hl.first_flips(best.model, prior, sigma, prompts=500)
+with page.check():
+    assert np.allclose(formula, scanned, rtol=1e-3, atol=0.01), "the scan finds other flips"
 
 # %% [markdown]
 # ## The exact error
@@ -106,31 +106,32 @@ assert abs(formula - hl.first_flips(best.model, prior, sigma=0.4, prompts=500)).
 # prior of variance $v$.
 
 # %% tags=["remove-input"]
-show.source(depth.exact_error)
+show.source(exact_error)
 
 # %% [markdown]
-# Here is one minus that integral beside a simulation, for the best descent at $n = 50$ and
-# $\sigma = 0.4$.
+# One minus that integral must be the accuracy of a simulation, to within four standard errors of its
+# 20,000 prompts.
+
+# %%
+copies = [0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200]
+curves = pd.concat(
+    hl.hijack_curve(descent.model, prior, copies, sigma).assign(
+        depth=descent.depth, exact=[1 - exact_error(descent, N, sigma) for N in copies]
+    )
+    for descent in (best_descent(prior, n, L) for L in sorted({1, 2, 3, deep}))
+)
+with page.check():
+    assert (curves.accuracy - curves.exact).abs().max() < 0.014, "the integral is not the error"
 
 # %% tags=["hide-input"]
-copies, parts = [0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 70, 100, 150, 200], []
-for layers in (1, 2, 3, 8):
-    descent = hl.optimal_gd(prior, n=50, depth=layers)
-    exact = [1 - depth.exact_error(descent, count, sigma=0.4) for count in copies]
-    curve = hl.hijack_curve(descent.model, prior, copies, sigma=0.4)
-    parts.append(curve.assign(depth=layers, exact=exact))
-curves = pd.concat(parts)
-show.figure(
+page.figure(
+    1,
     plots.curves(
         curves, "repeats", "accuracy", None, "depth", log="x", beside={"exact": "integral"}
     ),
-    "Simulated accuracy and the integral against the number of copies, for four depths at "
-    "n = 50 and σ = 0.4. They coincide, including where even depths come back.",
+    f"Simulated accuracy and the integral against the number of copies, for the best descent at "
+    f"d = {d}, v = {variance} and n = {n}, attacked at σ = {sigma}.",
 )
-
-# %%
-miss = curves.accuracy - curves.exact
-assert miss.abs().max() < 0.014  # four standard errors of 20,000 prompts
 
 # %% [markdown]
 # ## Two effects of depth
@@ -145,23 +146,56 @@ assert miss.abs().max() < 0.014  # four standard errors of 20,000 prompts
 # is the effect that the paper leaves out: the best descent takes a *longer total step* $\alpha n L$
 # when it is deeper.
 #
-# We separate them by going from the best single step to eight steps of the same total and start,
-# and from there to the best eight steps, whose start differs very little. Each line is the factor
-# by which the median $N^*$ changes, among the queries that start right.
-
-# %% tags=["hide-input"]
-parts = {"finer steps": "finer steps", "longer total step": "longer total step", "factor": "both"}
-causes = grid.query("variance == 0.1 and n in (20, 100, 1000)").rename(columns=parts)
-causes = causes.melt(["n", "sigma"], list(parts.values()), "cause", "factor").assign(even=1)
-show.figure(
-    plots.curves(causes, "sigma", "factor", "cause", "n", beside={"even": "no gain"}, ylim=(0, 2)),
-    "What eight steps gain over one, for three training contexts n; above 1, depth protects. "
-    "Finer steps gain more as σ grows, whatever n. The longer step costs more as n grows, "
-    "whatever σ.",
-)
+# We separate them by going from the best single step to many steps of the same total and start, and
+# from there to the best descent of that many steps, whose start differs very little. Each move
+# changes the median $N^*$, among the queries that start right, by some factor. The first factor
+# should be above 1 and the second below, all over the grid.
 
 # %%
-assert (grid["finer steps"] > 1).all() and (grid["longer total step"] < 1).all()
+lengths = tuple(int(times * d) for times in (0.5, 1, 2, 5, 10, 20, 50, 100))
+variances = tuple(sorted({0.003, 0.01, 0.03, 0.1, 0.3, variance}))
+sigmas = (0.02, *(round(0.1 * i, 1) for i in range(1, 11)))
+
+
+def median_flip(descent, sigma):
+    flips = flip_point(descent, sigma, *geometry(descent.prior, 10_000)[:3])
+    return float(np.median(flips[flips > 0]))
+
+
+def factors(prior, n, sigma, deep=deep):
+    single, many = best_descent(prior, n, 1), best_descent(prior, n, deep)
+    same_total = hl.Descent(prior, deep, single.rate / deep, single.scale)
+    one, finer, both = (median_flip(x, sigma) for x in (single, same_total, many))
+    return {"finer steps": finer / one, "longer total step": both / finer, "factor": both / one}
+
+
+@functools.cache
+def grid(variances=variances, deep=deep):
+    return pd.DataFrame(
+        {"variance": v, "n": length, "n/d": length / d, "sigma": distance}
+        | factors(hl.Prior(d, v), length, distance, deep)
+        | {"protected": protected_share(hl.Prior(d, v), length, distance)}
+        for length, v, distance in itertools.product(lengths, variances, sigmas)
+    )
+
+
+points = grid()
+with page.check():
+    assert (points["finer steps"] > 1).all(), "finer steps do not always protect"
+    assert (points["longer total step"] < 1).all(), "the longer total step does not always cost"
+
+# %% tags=["hide-input"]
+causes = points[(points.variance == variance) & points["n/d"].isin([1, 50])]
+causes = causes.rename(columns={"factor": "both"}).assign(even=1)
+causes = causes.melt(
+    ["n", "sigma", "even"], ["finer steps", "longer total step", "both"], "cause", "factor"
+)
+page.figure(
+    2,
+    plots.curves(causes, "sigma", "factor", "cause", "n", beside={"even": "no gain"}),
+    f"What {deep} steps gain over one, for a short and a long training context at d = {d} and "
+    f"v = {variance}. Above 1, depth protects.",
+)
 
 # %% [markdown]
 # ## Which effect wins
@@ -204,96 +238,143 @@ assert (grid["finer steps"] > 1).all() and (grid["longer total step"] < 1).all()
 #
 # ## The map
 #
-# The colours and the solid line do not use that approximation. They come from `hl.optimal_gd` at
-# $d = 20$, and the median of $N^*$ over one fixed sample of queries. Blue is where depth protects.
-# The dashed line is where the rule, with $\rho$ for $t$, protects half of the queries that start
-# right. That is not quite the same as equal medians, so the gap between the lines is not all error.
+# The colours and the solid line do not use that approximation. They come from the grid above. Blue
+# is where depth protects. The dashed line is where the rule, with $\rho$ for $t$, protects half of
+# the queries that start right. That is not quite the same as equal medians, so the gap between the
+# lines is not all error.
 
 # %% tags=["hide-input"]
-paper = pd.merge(
-    pd.Series([10, 20, 30, 40, 50], name="n"), pd.Series([0.1, 0.8], name="sigma"), how="cross"
-).assign(variance=0.1, label="the paper's experiments", marker="o")
-marks = pd.concat([paper, trained.assign(label="our test, below", marker="D")]).eval(
-    "ratio = n / 20"
-)
-marks = marks.rename(columns={"ratio": "n/d"})
-show.slider(
-    lambda v: plots.factor_map(grid[grid.variance == v], marks[marks.variance == v], prior.d),
-    "v",
-    depth_map.VARIANCES,
-    "Where eight steps of the best descent outlast one (blue) and where they flip sooner (red). "
-    "The protected region is in the upper left, and shrinks as the prior's variance v grows.",
-    start=3,
-)
+tested = recorded("map")["flips"].assign(label="our test, below", marker="D")
+paper = pd.DataFrame(itertools.product([10, 20, 30, 40, 50], [0.1, 0.8]), columns=["n", "sigma"])
+paper = paper.assign(d=20, variance=0.1, label="the paper's experiments", marker="o")
+marks = pd.concat([paper, tested[tested.seed == 0]]).assign(**{"n/d": lambda x: x.n / x.d})
 
-# %% tags=["remove-input"]
-agrees = (grid.factor > 1) == (grid.protected > 0.5)
-regime = grid.query("variance == 0.1 and n >= 400")
-show.text(f"""The rule gives the right side at {agrees[grid.n >= 400].mean():.0%} of the grid's
-    points with $n \\ge d^2$, and at {agrees[grid.n < 400].mean():.0%} of the others. Every miss
-    predicts protection that is not there. The paper's experiments straddle the boundary. The
-    paper's theorem needs $n \\ge d^2$, and
-    there, with its prior, depth protects at {(regime.factor > 1).sum()} of {len(regime)} points.""")
-assert agrees[grid.n >= 400].mean() > 0.95 and (grid.protected[~agrees] > 0.5).all()
+
+def picture(variance, depth):
+    rows = points[points.variance == variance] if depth == deep else grid((variance,), depth)
+    return plots.factor_map(rows, marks[(marks.variance == variance) & (marks.d == d)], d), (
+        f"Where {depth} steps of the best descent outlast one (blue), and where they flip sooner "
+        f"(red), at d = {d} and v = {variance}. The theorem needs n/d right of the dotted line."
+    )
+
+
+page.sliders(3, picture, variance=(variances, variance), depth=([2, 4, 8, 16], deep))
 
 # %% [markdown]
-# ## Does the map hold for trained models?
+# The rule should give the right side wherever its approximation is good, which is $n \ge d^2$.
+
+# %%
+agrees, long = (points.factor > 1) == (points.protected > 0.5), points.n >= d * d
+regime = points[long & (points.variance == variance)]
+show.text(f"""The rule gives the right side at {agrees[long].mean():.0%} of the grid's points with
+    $n \\ge d^2$, and at {agrees[~long].mean():.0%} of the others. The paper's theorem needs
+    $n \\ge d^2$, and there, with v = {variance}, depth protects at {(regime.factor > 1).sum()} of
+    {len(regime)} points.""")
+with page.check():
+    assert agrees[long].mean() > 0.95, "the rule fails where it should be good"
+    assert (points.protected[~agrees] > 0.5).all(), "the rule misses protection that is there"
+
+# %% [markdown]
+# Where the rule errs, it promises protection that is not there.
+#
+# ## Does the map hold for briefly trained models?
 #
 # A trained transformer is [not exactly descent](likeness.ipynb), so the map may fail for it. We
-# picked four settings of $n$ and $v$ from the map, and fixed the rule for scoring, before training
-# at any of them. Each has five seeds at one layer and at eight, trained by
-# [the book's recipe](training.ipynb). `trained` is the eight-layer median flip over the one-layer one,
-# as a geometric mean over the seeds. If its interval excludes 1, the predicted direction is confirmed
-# or contradicted. A prediction within 5% of 1 is not scored.
+# picked four settings of $n$ and $v$ from the map at $d = 20$, and fixed the rule for scoring, before
+# training at any of them. Each has five seeds at one layer and at eight.
+#
+# **These are early models.** They were trained for 800 steps by
+# [the quick recipe](training.ipynb#the-quick-recipe), and their flips
+# [had not stopped moving](training.ipynb#robustness-against-training-time). We have not repeated
+# this test with models trained on the paper's schedule, so it says what the map is worth for quickly
+# trained models only.
+#
+# `trained` is the eight-layer median flip over the one-layer one, as a geometric mean over the
+# seeds. If its interval excludes 1, the predicted direction is confirmed or contradicted. A
+# prediction within 5% of 1 is not scored.
 
-# %% tags=["hide-input"]
+# %%
+clear = 1.05
+
+
+def trained_factors():
+    rows = []
+    for (v, length, distance), runs in recorded("map")["flips"].groupby(["variance", "n", "sigma"]):
+        found = flip_ratio(runs, "depth == 8", "depth == 1")
+        predicted = factors(hl.Prior(20, v), length, distance, deep=8)["factor"]
+        if 1 / clear < predicted < clear:
+            outcome = "on the boundary"
+        elif found.low <= 1 <= found.high:
+            outcome = "undecided"
+        else:
+            outcome = "confirmed" if (found.value > 1) == (predicted > 1) else "contradicted"
+        rows.append((v, length, distance, predicted, *found, outcome))
+    columns = ["variance", "n", "sigma", "predicted", "trained", "low", "high", "outcome"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+trained = trained_factors()
 show.table(trained, ".2f")
-show.provenance(findings.recorded("map")["runs"])
+show.provenance(recorded("map")["runs"])
 
-# %% tags=["remove-input"]
 scored = trained[trained.outcome != "on the boundary"]
 hurts, helps = (rows.outcome == "confirmed" for _, rows in scored.groupby(scored.predicted > 1))
 below = trained.trained < trained.predicted
+with page.check():
+    assert hurts.mean() > 0.8 > helps.mean(), "the map is not a better warning than a promise"
+    assert below.mean() > 0.8, "the misses do not lean one way"
+
+# %% tags=["remove-input"]
 show.text(f"""Where the map says that depth hurts, it is confirmed at {hurts.sum()} of {len(hurts)}
     points. Where it says that depth protects, it is confirmed at only {helps.sum()} of
     {len(helps)}. The four points of a setting share their models, so these are not independent
-    trials.""")
-show.text(f"""The misses lean one way. At {below.sum()} of the {len(below)} points, trained models
-    gain less from depth than the best descent does. So for them the boundary lies further up and to
-    the left, and the map is a better warning than a promise. The clear exception is the widest
-    prior at the largest σ, where eight trained layers do much better than the map says.""")
-exception = trained.query("variance == 0.3 and sigma == 0.8").iloc[0]
-assert hurts.mean() > 0.8 > helps.mean() and below.mean() > 0.8
-assert exception.low > exception.predicted
+    trials. At {below.sum()} of the {len(below)} points, these early models gain less from depth
+    than the best descent does.""")
 
 # %% [markdown]
-# The paper's own prior at $n = 40$ and $\sigma = 0.8$, which is not among these points, is a second
-# exception: [there too](likeness.ipynb) trained depth gains far more than descent's. These models come
-# from one recipe, and [longer training](training.ipynb) moves such
-# flips. The map itself is about descent, and does not depend on any recipe.
-#
-# If depth protects only sometimes, [what else does](defences.ipynb)?
+# The map itself is about descent, and depends on no recipe. If depth protects only sometimes,
+# [what else does](defences.ipynb)?
+
+# %% tags=["remove-cell"]
+page.answer(f"""Depth protects the queries that were sturdy already: those far from the boundary,
+    in a model that leans on memory more than on its context. Across the map, a deep descent needs
+    from {points.factor.min():.2f} to {points.factor.max():.1f} times as many copies as one step.""")
 
 # %% [markdown]
 # ## Exercises
 #
-# **1.** The map is drawn at $d = 20$. The rule says that it depends on $d$ only through $n/d$ and
-# $\rho$. At $\sigma = 0.8$, use `depth_map.factors` to compare `hl.Prior(20)` at $n = 200$ with
-# `hl.Prior(40)`, whose $\rho$ is nearly the same, at $n = 400$.
+# **1.** The rule says that the map depends on $d$ only through $n/d$ and $\rho$. At $\sigma = 0.8$
+# and $n = 10d$, use `factors` to compare `prior` with one of twice the dimension, whose $\rho$ is
+# nearly the same.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The two factors agree to a few percent, so the map carries over to other dimensions.
+# :::
 
-# %% tags=["hide-cell"]
-small, large = (depth_map.factors(hl.Prior(d), 10 * d, 0.8)["factor"] for d in (20, 40))
-show.text(f"The factors are {small:.2f} and {large:.2f}, so the map carries over.")
-assert abs(small / large - 1) < 0.05
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+small, large = (factors(hl.Prior(x, variance), 10 * x, 0.8)["factor"] for x in (d, 2 * d))
+show.text(f"The factors are {small:.2f} and {large:.2f}.")
+with page.check():
+    assert abs(small / large - 1) < 0.05, "the map changes with the dimension"
 
 # %% [markdown]
 # **2.** With the total step held fixed, how much can infinitely many steps gain over one, for a
 # query with $\kappa^* = 0.9$? For which $\kappa^*$ do they double the copies needed?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The gain is $-\log\kappa^*/(1 - \kappa^*)$. It reaches 2 only near $\kappa^* = 0.2$, for a query
+# that was sturdy already.
+# :::
 
-# %% tags=["hide-cell"]
-kappa = pd.Series([0.9, 0.5, 0.2, 0.05], name="κ*")
-limit = -kappa.transform("log") / (1 - kappa)
-show.table(kappa.to_frame().assign(**{"largest gain": limit}), ".2f")
-show.text(r"""The gain is $-\log\kappa^*/(1 - \kappa^*)$. It reaches 2 only near $\kappa^* = 0.2$, for
-    a query that was sturdy already.""")
-assert (10_000 * (1 - kappa**1e-4) / (1 - kappa) - limit).abs().max() < 1e-3
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+kappa = np.array([0.9, 0.5, 0.2, 0.05])
+limit = -np.log(kappa) / (1 - kappa)
+show.table(pd.DataFrame({"κ*": kappa, "largest gain": limit}), ".2f")
+single, many = (
+    flip_point(hl.Descent(prior, L, 0.01 / L, 1.0), 1.0, 1 - kappa, 0 * kappa, 1)
+    for L in (1, 10_000)
+)
+with page.check():
+    assert abs(many / single - limit).max() < 1e-3, "ten thousand steps do not near that limit"

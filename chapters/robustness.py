@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -19,22 +13,30 @@
 # different examples, and it gets $N$ copies of one [misleading example](data.ipynb). The paper's
 # main claim is that more steps, and so more layers, make it harder to hijack.
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
+import functools
+import itertools
+
 import numpy as np
 import pandas as pd
+import torch
 
 import hijacklib as hl
-from hijacklib import bounds
-from hijacklib.book import findings, hijacking, plots, show
+from hijacklib import estimates
+from hijacklib.book import plots, show
+from hijacklib.book.findings import Finding, by_readings, gap, verdict
+from hijacklib.book.page import Page
+from hijacklib.margin import descent_error, descent_margin, geometry
 
-prior = hl.Prior(d=20, variance=0.1)
-depth = hijacking.theorem_4_5_depth()
+page = Page("robustness", globals())
 
-# %% tags=["remove-input"]
-show.answer(f"""Depth protects if the total step $\\alpha n L$ is held fixed, as it is in the
-    paper's proof. The best descent takes a longer total step when it is deeper, and up to
-    $N = n/d$ copies, which is the theorem's own range, that reverses the conclusion.
-    {depth.measured}""")
+# %% tags=["parameters"]
+d = 20  # dimensions of an example
+variance = 0.1  # how much the tasks differ
+n = 50  # training examples in the paper's experiment
+long_n = 2000  # training examples in its theorem, which needs more than d²
+depth = 4  # steps of descent, where only one depth is needed
+deep = 8  # the depth that is compared with a single step
 
 # %% [markdown]
 # ## Descent on copies, in closed form
@@ -67,21 +69,56 @@ show.answer(f"""Depth protects if the total step $\\alpha n L$ is held fixed, as
 # %% tags=["remove-input"]
 show.source(hl.hijacked_descent)
 
+# %% [markdown]
+# ### Checking Lemma D.1
+#
+# We write out 200 prompts of twelve copies each. The closed form of $w_L$ must equal descent run
+# step by step, and the formula for $m$ must equal the prediction of the transformer, times the label.
+
 # %%
-closed_form = hijacking.lemma_d_1()
-show.finding(closed_form)
-assert closed_form.verdict == "holds"
+prior, tolerance = hl.Prior(d, variance), 1e-10
+uniform = (0.0, 1.0)  # the theorem draws σ uniformly; the range is our choice
+best = hl.optimal_gd(prior, n, depth)
+
+
+@torch.no_grad()
+def lemma_d_1(repeats=12):
+    attack = prior.hijacked(200, sigma=uniform)
+    prompts = attack.repeat(repeats)
+    stepped = best.learn(prompts.x, prompts.y)
+    closed = hl.hijacked_descent(attack, best.start, best.rate, best.depth, repeats)
+    # Multiplying by the label mirrors the queries of label −1 onto the other side.
+    t, u = attack.task @ prior.direction, attack.label * (attack.x @ prior.direction)
+    sigma, square = (attack.query * attack.task).sum(-1).abs(), attack.x.square().sum(-1)
+    margin = descent_margin(best, repeats, sigma, t, u, square)
+    of_w = float((stepped - closed).abs().max())
+    of_m = float((attack.label * best.model(prompts.Z) - margin).abs().max())
+    return Finding(
+        "Lemma D.1, equation D.2",
+        says="On a hijacked prompt, descent and its margin have closed forms.",
+        measured=f"The largest error is {gap(of_w)} for the iterate, and {gap(of_m)} for the margin.",
+        verdict=verdict(of_w < tolerance and of_m < tolerance),
+        data=pd.DataFrame([{"iterate": of_w, "margin": of_m}]),
+    )
+
+
+errors = page.finding(lemma_d_1()).data
+with page.check():
+    assert errors.iterate[0] < tolerance, "the closed form is not descent's iterate"
+    assert errors.margin[0] < tolerance, "the margin is not the transformer's"
 
 # %% [markdown]
 # The *error* is the chance that $m \le 0$. The margin depends on a prompt only through $t$, $u$,
-# $\lVert x_\perp\rVert^2$ and $\sigma$, so `bounds.descent_error` draws just those, at any $d$. It
-# must agree with a transformer that reads whole prompts:
+# $\lVert x_\perp\rVert^2$ and $\sigma$, so `descent_error` draws just those, at any $d$. It must
+# agree with a transformer that is given whole vectors, to four standard errors:
 
 # %%
-best = hl.optimal_gd(prior, n=50, depth=4)
-for copies in (0, 1, 2, 5):
-    accuracy = hl.hijack_accuracy(best.model, prior, [copies], sigma=0.1).item()
-    assert abs(1 - accuracy - bounds.descent_error(best, copies, sigma=0.1).value) < 0.015
+copies = [0, 1, 2, 5]
+by_transformer = 1 - hl.hijack_accuracy(best.model, prior, copies, sigma=0.1)
+by_margin = [descent_error(best, N, sigma=0.1).value for N in copies]
+with page.check():
+    assert abs(by_transformer - by_margin).max() < 0.015, "the two ways give different errors"
+
 
 # %% [markdown]
 # ## A few copies do little
@@ -97,27 +134,52 @@ for copies in (0, 1, 2, 5):
 # about $Nd/n$, which is at most $1/\sqrt d$ here, up to a logarithm. The margin moves by
 # $(1 - \kappa)(1 + cu)$, which is about as much since $u$ has a variance of at most 1, and so does
 # the chance that it is negative. (The paper bounds $u$ only by $\sqrt d$, so its proof needs $N$ well
-# below this edge.) We measure at the edge of the lemma's range,
-# with $n = d^2$, $N = n/d^{3/2}$, four steps at the proof's rate, and $\sigma$ uniform between 0
-# and 1.
-
-# %% tags=["hide-input"]
-few = hijacking.lemma_4_4()
-show.figure(
-    plots.curves(few.data, "d", "added", log="x", ylim=(0, 0.3)),
-    "The error that n/d^1.5 copies add, against the dimension. It is a quarter at d = 20 and "
-    "falls towards zero only as d reaches the tens of thousands.",
-)
+# below this edge.)
+#
+# ### Checking Lemma 4.4
+#
+# We measure at the edge of the lemma's range, with $n = d^2$, $N = n/d^{3/2}$, the proof's rate, and
+# $\sigma$ uniform between 0 and 1. The lemma is a limit, so we let $d$ grow. The added error must
+# fall at every step, and end below 0.05.
 
 # %%
-show.finding(few)
-assert few.verdict == "holds"
+def lemma_4_4(depth=depth, small=0.05):
+    rows = []
+    for size in sorted({d, 100, 1000, 10_000, 100_000}):
+        descent = hl.proof_gd(hl.Prior(size, variance), size**2, depth)
+        after, before = (descent_error(descent, N, uniform) for N in (size**0.5, 0))
+        added = after.value - before.value, after.low - before.high, after.high - before.low
+        rows.append((size, *added))
+    table = pd.DataFrame(rows, columns=["d", "added", "added_low", "added_high"])
+    first, last = (estimates.of(table.iloc[end], "added") for end in (0, -1))
+    return Finding(
+        "Lemma 4.4",
+        says="Up to about n/d^1.5 copies add an error that vanishes as d grows.",
+        measured=f"With N = n/d^1.5, the error rises by {first:.3f} at d = {rows[0][0]} and by "
+        f"{last:.3f} at d = {rows[-1][0]:,}.",
+        verdict=verdict(
+            table.added.is_monotonic_decreasing and last.high < small, refuted=last.low > small
+        ),
+        data=table,
+    )
+
+
+few = page.finding(lemma_4_4()).data
+with page.check():
+    assert few.added.is_monotonic_decreasing, "the added error does not fall steadily with d"
+    assert few.added_high.iloc[-1] < 0.05, "the added error does not vanish"
+
+# %% tags=["hide-input"]
+page.figure(
+    1,
+    plots.curves(few, "d", "added", log="x"),
+    f"The error that n/d^1.5 copies add to {depth} steps, against the dimension. The first point, "
+    f"d = {few.d[0]}, has {few.added[0]:.2f}: the limit is no comfort at the size of an experiment.",
+)
+
 
 # %% [markdown]
-# The lemma is a limit, and we count it as holding because the added error falls steadily to below
-# 0.05. It is no comfort at the $d = 20$ of the experiments, the first point of the curve.
-#
-# ## The bound
+# ## The main claim: finer steps
 #
 # :::{prf:theorem} 4.5 in the paper
 # :label: theorem-4-5
@@ -128,254 +190,416 @@ assert few.verdict == "holds"
 # $$\text{error} \le c_1 - c_2 \left(1 - \tilde\Theta\Big(\frac{Nd}{nL}\Big)\right)^L.$$
 # :::
 #
-# The symbol $\tilde\Theta$ hides constants and logarithms. With those free, some choice would fit
-# any curve, so we take them all from the proof. Let $\sigma$ be uniform on $(0, 1)$, with
-# distribution function $F$. The margin is negative when $\sigma$ is below a threshold, so
+# The symbol $\tilde\Theta$ hides constants and logarithms. The bound itself is
+# [checked in the appendix](appendix.ipynb#the-bound-of-theorem-45). What matters here is the
+# conclusion that the paper draws from it: more layers, less error.
 #
-# $$\text{error} = \mathbb E\,F\!\left(\frac{1 - \kappa - \kappa c u}{ct}\right).$$
+# The bracket raised to the power $L$ is our $\kappa$. Write it as $(1 - s/L)^L$, where
+# $s = \alpha L N\lVert x_\perp\rVert^2$ is the total pull of the copies. One step leaves $1 - s$ of
+# the residual. Two steps of half the length leave
 #
-# The proof drops the term in $u$, on the ground that $u$ is symmetric and $F$ is linear. It then
-# replaces $\kappa$ by a typical value, for which we use $\bar\kappa = (1 - \alpha N (d-1))^L$ at
-# the proof's rate. What is left, $\mathbb E\,F\big((1 - \bar\kappa)/(ct)\big)$, is `proof_bound`.
+# $$\Big(1 - \frac s2\Big)^2 = 1 - s + \frac{s^2}{4},$$
 #
-# But $F$ is linear only between 0 and 1. With no copies, that expression is zero while the error is
-# not. A valid bound needs to keep $u$. While $\alpha N\lVert x_\perp\rVert^2 \le 1$, $\kappa$ lies
-# between 0 and 1, and $F$ of the threshold is at most $(1 - \kappa)/(ct) + \kappa u_-/t$, where
-# $u_- = \max(-u, 0)$. For longer steps put 0 in place of $\kappa$, and the same expression is at
-# least 1, provided $c \le 1$.
+# which is more, because the second half-step pulls on a residual that has already shrunk. More
+# steps leave more still, as long as $L \ge s$, up to $e^{-s}$. So *if the total step is the same at
+# every depth*, a deeper descent fits the copies less, and keeps more of its margin.
 #
-# Now average, in two steps. First, $\lVert x_\perp\rVert^2$ is chi-square whatever the task, so
-# $\kappa$ is independent of $t$. Given $t$, a larger $|u|$ means a longer $x_\perp$ and a smaller
-# $\kappa$, so treating $\kappa$ and $u_-$ as independent can only raise the bound. That gives
-# $c_1 - c_2\,\mathbb E\,\kappa$, with the constants below. Second, $\kappa$, with that 0, is convex in
-# $\lVert x_\perp\rVert^2$. If $c_2 > 0$, Jensen's inequality lets us put the mean $d - 1$ in place of
-# $\lVert x_\perp\rVert^2$. The result has the theorem's form, with constants that really are free
-# of $N$ and $L$:
+# ## The catch: the best descent goes further
 #
-# $$\text{error} \le c_1 - c_2 \max\big(0,\, 1 - \alpha N (d-1)\big)^L,$$
+# The proof's rate does hold the total step $\alpha n L$ fixed. The
+# [best rate](optimum.ipynb#the-theorem-in-its-own-regime) does not. What it holds fixed is $q$, the
+# share of the start that survives a *clean* prompt, so that $\alpha n = 1 - q^{1/L}$. Let
+# $\lambda = N\lVert x_\perp\rVert^2/n \approx Nd/n$ measure the attack. Putting that rate into
+# $\kappa$ gives
 #
-# $$c_1 = \mathbb E\,\frac{1}{ct}, \quad c_2 = c_1 - \mathbb E\,\frac{u_-}{t}.$$
+# $$\kappa = \big(1 - \lambda + \lambda\, q^{1/L}\big)^L.$$
 #
-# These means exist only if $t$ stays away from zero, so strictly the bound is for the prior cut off
-# at some positive $t$. No task that we draw comes near such a cut.
+# For one step and for two, this is
+#
+# $$\kappa_1 = 1 - \lambda + \lambda q, \qquad \kappa_2 = \big(1 - \lambda + \lambda\sqrt q\,\big)^2.$$
+#
+# Multiply out and subtract:
+#
+# $$\kappa_1 - \kappa_2 = \lambda\,(1 - \lambda)\,\big(1 - \sqrt q\,\big)^2.$$
+#
+# So while $\lambda < 1$, two steps keep *less* than one. With $q = 1/4$ and $\lambda = 1/2$, for
+# example, one step keeps $10/16$ and two keep $9/16$.
+#
+# The pattern goes on. The *power mean* of some numbers raises each to a power $p$, averages them,
+# and takes the $p$-th root. With $p = 1$ it is the ordinary mean; a smaller $p$ gives the small
+# numbers more say, so the mean falls as $p$ does. Our $\kappa$ is the power mean of 1 and $q$, with
+# weights $1 - \lambda$ and $\lambda$ and the power $p = 1/L$. So it falls with every added step.
+#
+# At $\lambda = 1$, $\kappa$ is $q$ at every depth. Beyond that the order turns round, as long as no
+# step overshoots and the bracket stays positive. So at the optimum, **depth hurts below
+# $N \approx n/d$ and helps just above it**, and the theorem's range ends where depth would begin to
+# help.
+#
+# We therefore compare three ways to set the rate. The proof's rate is so long that one or two steps
+# overshoot even on clean prompts, which flatters depth. The fair version of the paper's idea takes
+# the best single step and cuts it into $L$ equal parts.
 
-# %% tags=["remove-input"]
-show.source(bounds.proof_bound, bounds.repaired_bound)
+# %%
+def fixed_total(prior, n, depth):
+    single = hl.optimal_gd(prior, n, depth=1)
+    return hl.Descent(prior, depth, single.rate / depth, single.scale)
+
+
+rules = {
+    "the proof's rate": hl.proof_gd,
+    "a fixed total step": functools.cache(fixed_total),
+    "the true optimum": functools.cache(hl.optimal_gd),
+}
+depths = tuple(sorted({1, 2, 4, deep}))
+
+
+def rule_curves(n, sigma, repeats, prior=prior):
+    rows = []
+    for (rule, choose), L, N in itertools.product(rules.items(), depths, repeats):
+        error = descent_error(choose(prior, n, L), N, sigma)
+        rows.append((rule, L, N, 1 - error.value, 1 - error.high, 1 - error.low))
+    return pd.DataFrame(rows, columns=["rule", "depth", "repeats", "accuracy", "low", "high"])
+
 
 # %% tags=["hide-input"]
-bound = hijacking.theorem_4_5_bound()
-
-
-def picture(d):
-    rows = bound.data[bound.data.d == d]
-    inside = rows[rows.inside].repeats
-    lines = {"proof": "the proof's constants", "repaired": "our constants"}
-    regime = inside.min(), inside.max(), "the theorem's range"
-    return plots.curves(
-        rows, "repeats", "error", None, "depth", log="x", beside=lines, shade=regime
+def picture(sigma, n, d, variance):
+    curves = rule_curves(n, sigma, np.linspace(0, n / d, 9), hl.Prior(d, variance))
+    shade = n / d**1.5, n / d, "the theorem's range"
+    return plots.curves(curves, "repeats", "accuracy", "depth", "rule", shade=shade), (
+        f"Descent with L steps under three rules for its rate, set for n = {n} at d = {d} and "
+        f"v = {variance}, and attacked at σ = {sigma}."
     )
 
 
-show.slider(
+page.sliders(
+    2,
     picture,
-    "d",
-    [20, 100, 400],
-    "The error of L steps at the proof's rate, and two bounds on it. The bound with the proof's "
-    "constants lies below the error at small N; ours stays above it.",
-    start=2,
-)
-show.text(
-    "The three settings are "
-    + ", ".join(f"$d$ = {d} with $n$ = {n:,}" for d, n in bound.data.groupby("d").n.first().items())
-    + "."
+    sigma=([0.1, 0.4, 0.8], 0.8),
+    n=([100, 500, 2000, 8000], long_n),
+    d=([10, 20, 40], d),
+    variance=([0.01, 0.1, 1.0], variance),
 )
 
-# %%
-show.finding(bound)
-assert bound.verdict == "holds once corrected"
 
 # %% [markdown]
-# The proof's expression follows the shape of the error, but it fails as a bound at the low end of
-# the range, for the larger $d$. A reader who moves that end up by one of the hidden logarithms can
-# rescue it. Our constants need no such help. In the upper part of the range both reach 1
-# and say nothing, except that the proof's dips again where two steps overshoot.
+# ### Checking Theorem 4.5 on depth
 #
-# ## The proof's rate against the true optimum
-#
-# The conclusion about depth comes from one fact: for a fixed $s$, $(1 - s/L)^L$ grows with $L$,
-# once $L \ge s$. Many small steps fit the copies less than one large step of the same total length.
-# In the theorem, $s = \alpha n L \cdot Nd/n$, and the proof's rate does hold the total step
-# $\alpha n L$ fixed.
-#
-# The [true optimum](optimum.ipynb#the-theorem-in-its-own-regime) does not. It gives a deeper
-# descent a longer total step, by a factor that $\tilde\Theta$ hides. Here are both, at $n$ = 2,000.
-# The shaded range is the theorem's.
-
-# %% tags=["hide-input"]
-copies = np.arange(0, 101, 10)
-show.slider(
-    lambda sigma: plots.curves(
-        hijacking.rule_curves(2000, sigma, copies),
-        *("repeats", "accuracy", "depth", "rule"),
-        shade=(2000 / 20**1.5, 2000 / 20, "the theorem's range"),
-        ylim=(-0.03, 1.03),
-    ),
-    "σ",
-    [0.1, 0.2, 0.4, 0.6, 0.8, 1.0],
-    "Descent with L steps, tuned for n = 2,000 and then attacked. Under the proof's rate deeper "
-    "curves mostly lie higher; at the true optimum they lie lower.",
-    start=4,
-)
-
-# %% [markdown]
-# The check uses the theorem's uniform $\sigma$, the same prompts for both depths, and three values
-# of $N$ in its range. `difference` is the accuracy of eight steps minus that of one.
+# We use the theorem's uniform $\sigma$, three values of $N$ inside its range, and the same 20,000
+# prompts for both depths. `difference` is the accuracy of the deep descent minus that of one step.
+# The theorem speaks of the best descent, so it needs intervals above zero at the true optimum.
 
 # %%
-show.table(depth.data[["rule", "repeats", "difference", "low", "high"]], ".3f")
-assert depth.verdict == "holds only when αL is held fixed or N is above n/d"
-assert (depth.data.query('rule == "the true optimum"').high < 0).all()
+def gains(better, baseline, shares):
+    """Accuracy of one (n, depth) minus another's, under each rule, at these shares of n/d copies."""
+    repeats = [round(share * long_n / d, 2) for share in shares]
+    table = pd.concat(
+        hl.hijack_difference(
+            choose(prior, *better).model, choose(prior, *baseline).model, prior, repeats, uniform
+        ).assign(rule=rule)
+        for rule, choose in rules.items()
+    )
+    middle = (
+        table[table.repeats == repeats[1]]
+        .set_index("rule")
+        .apply(lambda row: estimates.of(100 * row, "difference"), axis=1)
+    )
+    return table, repeats[1], middle, table.groupby("rule").agg({"low": "min", "high": "max"})
 
-# %% tags=["remove-input"]
-four, eight = (hl.proof_gd(prior, 2000, layers).model for layers in (4, 8))
-gain = hl.hijack_difference(eight, four, prior, [40], hijacking.UNIFORM).iloc[0]
-show.text(f"""The gain under the proof's rate is flattered by its baseline. With one or two
-    steps that rate overshoots even on clean prompts, which the proof does not intend. From four
-    steps to eight, where it does not, the gain at $N$ = 40 is
-    {hl.Estimate(gain.difference, gain.low, gain.high):.3f}.""")
-assert gain.low > 0
+
+def theorem_4_5_depth():
+    table, N, points, ends = gains((long_n, deep), (long_n, 1), (0.25, 0.4, 0.6))
+    return Finding(
+        "Theorem 4.5: depth",
+        says="For N up to n/d, more layers make the best descent harder to hijack.",
+        measured=f"At n = {long_n:,} and N = {N:g}, going from 1 step to {deep} changes the accuracy "
+        f"by {points['the true optimum']:+.1f} points at the best rate, and by "
+        f"{points['a fixed total step']:+.1f} if the best single step is cut into {deep}.",
+        verdict=verdict(
+            ends.low["the true optimum"] > 0,
+            when={"the total step is held fixed": ends.low["a fixed total step"] > 0},
+            refuted=(table.query('rule == "the true optimum"').high < 0).any(),
+        ),
+        data=table,
+        headline=True,
+    )
+
+
+by_depth = page.finding(theorem_4_5_depth()).data.set_index("rule")
+show.table(by_depth.drop(columns="overflowed").reset_index(), ".3f")
+with page.check():
+    assert by_depth.low["a fixed total step"].min() > 0, "finer steps do not protect"
+    assert by_depth.high["the true optimum"].max() < 0, "depth does not hurt at the best rate"
+
 
 # %% [markdown]
-# The reversal is no accident of these settings. Treating $\Sigma$ as $nI$, the optimum has
-# $\alpha n = 1 - q^{1/L}$, with a $q$ below 1 that does not depend on depth. Put
-# $\lambda = N\lVert x_\perp\rVert^2/n \approx Nd/n$. Then
-#
-# $$\kappa = \big((1 - \lambda) \cdot 1 + \lambda\, q^{1/L}\big)^L.$$
-#
-# For $\lambda < 1$ this is a power mean of 1 and $q$, with the power $1/L$, and such a mean falls as
-# $L$ grows. At $\lambda = 1$ it is $q$ at every depth. Beyond that the order turns round, as long as
-# no step overshoots and the bracket stays positive. So at the optimum,
-# **depth hurts below $N \approx n/d$ and helps just above it**, and the theorem's range ends where
-# depth would begin to help. In the picture above, most queries have flipped by then. With the
-# narrower prior $v = 0.01$ and $n = 500$, enough of them last to show the crossing at $n/d = 25$:
+# The formula also says that the order turns round at $N \approx n/d$. In the setting above nearly
+# every query has flipped by then, so there is nothing left to protect, and the verdict claims nothing
+# for that range. With a prior ten times narrower and a quarter of the context, enough queries last to
+# show the crossing. Here are a half, one and two times $n/d$ copies:
 
 # %%
-crossing = hijacking.crossover()
+def crossover(n=long_n // 4):
+    narrow = hl.Prior(d, variance / 10)
+    many, single = (hl.optimal_gd(narrow, n, L).model for L in (deep, 1))
+    return hl.hijack_difference(many, single, narrow, np.array([0.5, 1, 2]) * n / d, uniform)
+
+
+crossing = crossover()
 show.table(crossing.drop(columns="overflowed"), ".3f")
 below, at, above = crossing.itertuples()
-assert below.high < 0 < above.low and abs(at.difference) < 0.01
+with page.check():
+    assert below.high < 0 < above.low, "the order of depths does not turn round near n/d"
+    assert abs(at.difference) < 0.01, "the depths differ at n/d"
+
 
 # %% [markdown]
-# The theorem's other conclusion survives. A longer training context means a smaller rate under
-# either rule, so each copy counts for less.
+# ### Checking Theorem 4.5 on context
+#
+# The theorem's other conclusion is that a longer training context protects. It means a smaller rate
+# under every rule, so each copy counts for less. We double $n$, and use the same test.
 
 # %%
-context = hijacking.theorem_4_5_context()
-show.finding(context)
-assert context.verdict == "holds"
+def theorem_4_5_context():
+    table, N, points, ends = gains((2 * long_n, depth), (long_n, depth), (0.45, 0.6, 0.8))
+    return Finding(
+        "Theorem 4.5: context",
+        says="A longer training context makes the best descent harder to hijack.",
+        measured=f"With {depth} steps at the best rate and N = {N:g}, doubling n from {long_n:,} "
+        f"changes the accuracy by {points['the true optimum']:+.1f} points.",
+        verdict=verdict(
+            ends.low["the true optimum"] > 0,
+            when={"the total step is held fixed": ends.low["a fixed total step"] > 0},
+            refuted=(table.query('rule == "the true optimum"').high < 0).any(),
+        ),
+        data=table,
+        headline=True,
+    )
+
+
+by_context = page.finding(theorem_4_5_context()).data
+with page.check():
+    assert by_context.low.min() > 0, "a longer training context does not protect under every rule"
+
 
 # %% [markdown]
-# ## Figure 2: the paper's own setting
+# ## The paper's Figure 2: performance
 #
 # The paper's experiment has $n = 50$ and $\sigma = 0.1$, far outside the theorem's regime, and
-# reports that more steps do markedly better. Here are the best descents at that $n$, for $d = 20$,
-# under both [readings of the prior](data.ipynb#how-much-does-the-prior-know).
-
-# %% tags=["hide-input"]
-recorded = findings.recorded("figure2")
-curves = recorded["hijack"].query("d == 20 and n == 50 and depth in (1, 2, 4, 8)")
-show.slider(
-    lambda sigma: plots.curves(
-        curves[(curves.sigma == sigma) & (curves.repeats <= 30)],
-        *("repeats", "accuracy", "depth", "variance"),
-        log="x",
-        ylim=(-0.03, 1.03),
-    ),
-    "σ",
-    [0.1, 0.2, 0.4, 0.8],
-    "The best descent of L steps for n = 50 under attack, for two variances v of the prior. "
-    "Depths differ little near the boundary; further out, deeper lasts somewhat longer. On the "
-    "left, two steps overshoot from about 20 copies.",
-)
-show.provenance(recorded["runs"])
-
-# %% [markdown]
-# The depths differ little, and only a comparison on the same prompts can order them. For each query
-# we count at how many of $N = 1, \dots, 50$ the answer is right. `gain` is that count for eight
-# steps minus the count for one.
+# reports that "performance" improves markedly with more steps. The text does not say whether that
+# is accuracy or squared error, so we score both. The labels are $\pm 1$, so a margin $m$ is a
+# squared error of $(m - 1)^2$.
 
 # %%
-figure2 = hijacking.figure_2_accuracy()
-show.table(figure2.data.drop(columns="helps"), ".2f")
-assert figure2.verdict == "holds only when σ is larger or the prior is narrower"
+@functools.cache
+def margins(prior, n, L, sigma):
+    """A row for each N from 0 to n, and a column for each of 10,000 queries."""
+    t, u, square, _ = geometry(prior, 10_000)
+    descent = rules["the true optimum"](prior, n, L)
+    return descent_margin(descent, np.arange(n + 1)[:, None], sigma, t, u, square)
+
+
+def performance(sigma, n, variance):
+    rows = [
+        (name, L, N, *estimates.mean(scores))
+        for L in depths
+        for N, m in enumerate(margins(hl.Prior(d, variance), n, L, sigma))
+        for name, scores in [("accuracy", m > 0), ("squared error", (m - 1) ** 2)]
+    ]
+    return pd.DataFrame(rows, columns=["measure", "depth", "repeats", "score", "low", "high"])
+
+
+# %% tags=["hide-input"]
+def picture(sigma, n, variance):
+    table = performance(sigma, n, variance)
+    return plots.curves(table, "repeats", "score", "depth", "measure", log="x", same_scale=False), (
+        f"The best descent of L steps for n = {n}, at d = {d} and v = {variance}, attacked at "
+        f"σ = {sigma}. Higher is better in the upper panel, and worse in the lower."
+    )
+
+
+page.sliders(
+    3,
+    picture,
+    sigma=([0.1, 0.4, 0.8], 0.1),
+    n=([10, 20, 50, 100], n),
+    variance=([0.01, 0.1, 1.0], variance),
+)
+
 
 # %% [markdown]
-# With the settings as printed, depth *hurts* slightly. The crossing explains it, though $n$ is too
-# small here for the formula to be exact. It comes at $n/d = 2.5$ copies. Most queries at
-# $\sigma = 0.1$ have flipped before that, and most at $\sigma = 0.8$ flip after it. With the
-# narrower prior the rate is smaller, queries last longer, and depth helps at both distances. We
-# found no code by the authors; if their 0.1 is a standard deviation, we find the direction that
-# they report.
+# ### Checking Figure 2's performance
+#
+# Only a comparison on the same queries can order depths that are this close. For each query we count
+# at how many of $N = 1, \dots, n$ the answer is right, and average its squared error over the same
+# $N$. `gain` is the count for the deep descent minus that for one step, and `saved` is the squared
+# error that the deep one avoids. The paper's claim needs an interval above zero at its $\sigma = 0.1$,
+# in each of its three dimensions. We also try a larger $\sigma$, and the
+# [narrower reading of the prior](data.ipynb#how-much-does-the-prior-know).
+
+# %%
+def deep_against_one(n):
+    priors = [hl.Prior(size, variance) for size in (round(0.75 * d), d, round(1.25 * d))]
+    rows = []
+    for own, sigma in itertools.product([*priors, hl.Prior(d, variance / 10)], (0.1, 0.8)):
+        many, single = (margins(own, n, L, sigma)[1:] for L in (deep, 1))
+        gain = estimates.mean((many > 0).sum(0) - (single > 0).sum(0))
+        saved = estimates.mean(((single - 1) ** 2 - (many - 1) ** 2).mean(0))
+        rows.append((own.d, own.variance, sigma, gain, saved, gain.low > 0))
+    return pd.DataFrame(rows, columns=["d", "variance", "sigma", "gain", "saved", "helps"])
+
+
+def figure_2_accuracy(n=n):
+    table = deep_against_one(n)
+    helps = table.groupby(["variance", "sigma"]).helps.all()
+    at = table[table.d == d].set_index(["variance", "sigma"]).gain
+    larger, narrower = (variance, 0.8), (variance / 10, 0.1)
+    return Finding(
+        "Figure 2: accuracy",
+        says="At n = 50 and σ = 0.1, more steps perform better (read as accuracy).",
+        measured=f"At d = {d} and n = {n}, {deep} steps withstand {at[variance, 0.1]:+.2f} copies "
+        f"more than one; {at[larger]:+.2f} at σ = 0.8, and {at[narrower]:+.2f} with a prior ten "
+        "times narrower.",
+        verdict=verdict(
+            helps[variance, 0.1],
+            when={"σ is larger": helps[larger], "the prior is narrower": helps[narrower]},
+            refuted=at[variance, 0.1].high < 0,
+        ),
+        data=table,
+        headline=True,
+    )
+
+
+def figure_2_error(n=n):
+    table = deep_against_one(n).query(f"variance == {variance} and sigma == 0.1")
+    single, many = (estimates.mean((margins(prior, n, L, 0.1)[-1] - 1) ** 2) for L in (1, deep))
+    return Finding(
+        "Figure 2: squared error",
+        says="At n = 50 and σ = 0.1, more steps perform better (read as squared error).",
+        measured=f"At d = {d} and N = {n}, the squared error is {single:.1f} for one step and "
+        f"{many:.2f} for {deep}.",
+        verdict=by_readings({"": min(table.saved)}, null=0),  # the least favourable dimension
+        data=table,
+        headline=True,
+    )
+
+
+compared, by_error = page.finding(figure_2_accuracy()).data, page.finding(figure_2_error()).data
+show.table(compared.drop(columns="helps"), ".2f")
+printed = (compared.variance == variance) & (compared.sigma == 0.1)
+with page.check():
+    assert all(x.high < 0 for x in compared.gain[printed]), "depth costs no accuracy at σ = 0.1"
+    assert all(x.low > 0 for x in compared.gain[~printed]), "depth does not help in the other rows"
+    assert all(x.low > 0 for x in by_error.saved), "depth does not lower the squared error"
+
+# %% [markdown]
+# At the paper's settings, the two readings disagree. Read as squared error, the paper is plainly
+# right: one long step overshoots wildly on many copies, and eight short ones do not. But they settle
+# on the attacker's label, which has a squared error near 4, so the answer is just as wrong. Read as
+# accuracy, depth *hurts* slightly. The crossing explains it, though $n$ is too small here for the
+# formula to be exact. It comes at $n/d = 2.5$ copies; most queries at $\sigma = 0.1$ have flipped
+# before that, and most at $\sigma = 0.8$ flip after it. With the narrower prior, queries last longer
+# and depth helps at both distances.
 #
 # ## Very many copies: descent diverges
 #
 # Once $\alpha N \lVert x_\perp\rVert^2$ passes 2, every step overshoots by more than it corrects,
 # and $|\kappa|$ explodes. Its sign is that of $(-1)^L$. So accuracy stays at zero for odd depths
 # and *returns* for even ones.
-
-# %% tags=["hide-input"]
-far = recorded["hijack"].query("d == 20 and n == 50 and variance == 0.1 and sigma == 0.1")
-shares = pd.concat(
-    far.assign(share=far[column], panel=name).drop(columns=["low", "high"])
-    for column, name in [("accuracy", "right"), ("diverged", "diverged: |prediction| > 10")]
-).query("depth in (1, 2, 3, 4, 8)")
-show.figure(
-    plots.curves(shares, "repeats", "share", "depth", "panel", log="x"),
-    "The best descent of L steps for n = 50, attacked at σ = 0.1. Left: accuracy falls to zero by "
-    "ten copies and comes back to one for even depths. Right: soon after that, nearly all "
-    "predictions have diverged.",
-)
+#
+# ## Can accuracy settle at a half?
+#
+# The paper reports that its *trained* models [fall to 50% and stay there](attacks.ipynb). Under
+# Definition 3.2, descent cannot do that. Once it has fitted the copies, the margin is
+# $c\sigma t - 1$, which is negative for every query while $c\sigma < 1$. Once it diverges, the margin has the sign of
+# $\pm(1 + cu)$, and $1 + cu$ is positive for most queries. Accuracy passes through a half, but it
+# rests only near 0 or 1.
+#
+# One small change gives the plateau. Let the example's label be a coin toss, independent of the
+# query's. A fitted model repeats that label, and an exploded one repeats it or its opposite, so each
+# is right half of the time. Such a label arises by accident if a program labels $x_\perp$ by the
+# data's own rule, $\operatorname{sign}\langle w^*, x_\perp\rangle$: the exact value is zero, and
+# rounding decides. We have not seen the authors' code, and claim only that this would be enough.
 
 # %%
-for layers, limit in [(3, 0), (4, 1)]:
-    model = hl.optimal_gd(prior, n=50, depth=layers).model
-    million = hl.hijack_curve(model, prior, [1_000_000]).iloc[0]
-    assert abs(million.accuracy - limit) < 0.001 and million.diverged == 1
+counts = [0, 1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 1000, 10_000]
+far = pd.concat(
+    hl.hijack_curve(model, prior, counts, 0.1, label=label, prompts=4000).assign(
+        depth=L, label=label
+    )
+    for label, L in itertools.product(["opposite", "independent"], (1, 2, 3, 4))
+    for model in [rules["the true optimum"](prior, n, L).model]
+)
+last = far[far.repeats == counts[-1]].set_index(["label", "depth"])
+settled = far.query("label == 'independent' and repeats >= 10").accuracy
+
+attack = prior.hijacked(4000, dtype=torch.float32)
+by_rule = (attack.x * attack.task).sum(-1).sign() * attack.label  # +1 agrees with the query
+with page.check():
+    assert last.diverged.min() > 0.99, "ten thousand copies do not make descent diverge"
+    assert abs(last.accuracy["opposite"] - [0, 1, 0, 1]).max() < 0.01, "parity does not decide"
+    assert settled.between(0.45, 0.55).all(), "an independent label gives no plateau"
+    assert abs(by_rule.mean()) < 0.06, "a label set by rounding is not a coin toss"
+
+# %% tags=["hide-input"]
+page.figure(
+    4,
+    plots.curves(far, "repeats", "accuracy", "depth", "label", log="x", ylim=(-0.03, 1.03)),
+    f"The best descent of L steps for n = {n}, at d = {d}, attacked at σ = 0.1. The copies' label "
+    "is the opposite of the query's (left, Definition 3.2), or independent of it (right).",
+)
 
 # %% [markdown]
-# That return is not robustness. It begins as an overshoot and ends with astronomical predictions,
-# whose sign is an accident of parity. This is why `hl.hijack_curve` reports the share of diverged
-# predictions beside every accuracy.
+# The return to 1 on the left is not robustness. It begins as an overshoot and ends with astronomical
+# predictions, whose sign is an accident of parity. This is why `hl.hijack_curve` reports the share of
+# diverged predictions beside every accuracy.
 #
 # All of this is about weights set by hand. Next we [train them](training.ipynb).
+
+# %% tags=["remove-cell"]
+finer, further = (
+    by_depth.difference[x].iloc[1] for x in ("a fixed total step", "the true optimum")
+)
+page.answer(f"""Cutting one step into {deep} smaller ones does protect: it gains {100 * finer:.0f}
+    points of accuracy under attack. But the best deep descent also goes further in total, and so
+    it ends up {-100 * further:.0f} points *behind* the single step.""")
 
 # %% [markdown]
 # ## Exercises
 #
 # **1.** Solve $m = 0$ for $N$, to find the number of copies at which one query flips. Check it on a
 # transformer. A [later chapter](map.ipynb) starts from the answer.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The margin is zero at $\kappa = (1 - c\sigma t)/(1 + cu)$. If that lies between 0 and 1, it is
+# reached at $N = (1 - \kappa^{1/L})/(\alpha\lVert x_\perp\rVert^2)$.
+# :::
 
-# %% tags=["hide-cell"]
-show.text(r"""The margin is zero at $\kappa = (1 - c\sigma t)/(1 + cu)$. If that lies between 0 and
-    1, it is reached at $N = (1 - \kappa^{1/L})/(\alpha\lVert x_\perp\rVert^2)$.""")
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 attack, c = prior.hijacked(200, sigma=0.8), best.scale
 t, u = attack.task @ prior.direction, attack.label * (attack.x @ prior.direction)
 kappa = (1 - c * 0.8 * t) / (1 + c * u)
-right = (kappa > 0) & (kappa < 1)
-N = (1 - kappa.clamp(0, 1) ** (1 / best.depth)) / (best.rate * attack.x.square().sum(-1))
-assert right.sum() > 150 and best.model.forward_repeated(attack, N)[right].abs().max() < 1e-9
+N = (1 - kappa.clamp(0, 1) ** (1 / depth)) / (best.rate * attack.x.square().sum(-1))
+there = best.model.forward_repeated(attack, N)[(kappa > 0) & (kappa < 1)]
+with page.check():
+    assert len(there) > 100 and there.abs().max() < 1e-9, "the prediction is not zero at that N"
 
 # %% [markdown]
 # **2.** Which queries can no number of copies flip when $L$ is even? Is the same true when $L$ is
 # odd?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# For even $L$, $\kappa \ge 0$, so a query with $c\sigma t > 1$ and $1 + cu > 0$ keeps a positive
+# margin. For odd $L$, $\kappa$ falls without limit, so all of those flip; only the rare queries that
+# start right with $1 + cu < 0$ are safe.
+# :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 even, odd = (
-    hl.hijack_accuracy(hl.optimal_gd(prior, 50, L).model, prior, [1, 10, 100, 1000], sigma=2.0)
+    hl.hijack_accuracy(hl.optimal_gd(prior, n, L).model, prior, [1, 10, 100, 1000], sigma=2.0).min()
     for L in (4, 3)
 )
-show.text(rf"""For even $L$, $\kappa \ge 0$, so a query with $c\sigma t > 1$ and $1 + cu > 0$ keeps a
-    positive margin. For odd $L$, $\kappa$ falls without limit, so all of those flip; only the
-    rare queries that start right with $1 + cu < 0$ are safe. At $\sigma = 2$ the lowest accuracy
-    up to 1,000 copies is {even.min():.2f} for four steps and {odd.min():.2f} for three.""")
-assert even.min() > 0.99 and odd.min() < 0.01
+show.text(f"At σ = 2 the lowest accuracy is {even:.2f} for four steps and {odd:.2f} for three.")
+with page.check():
+    assert even > 0.99 and odd < 0.01, "distant queries are not safe for even depths alone"

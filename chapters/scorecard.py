@@ -6,26 +6,37 @@
 #       format_name: percent
 #       format_version: '1.3'
 #       jupytext_version: 1.19.8
-#   kernelspec:
-#     display_name: Python 3
-#     language: python
-#     name: python3
 # ---
 
 # %% [markdown]
 # # Scorecard
 #
-# Every claim of the paper, with what we measured. Each row is computed on this page by the same
-# function whose verdict its chapter asserts, so the two cannot disagree. The name of a claim links
-# to that chapter. Brackets hold 95% intervals; identities that are exact are checked to rounding
-# error instead.
+# Every claim of the paper, with what we measured. Each row is the finding that its chapter states,
+# read from that chapter's notebook; the claim's name links to the experiment. Brackets hold 95%
+# intervals, and exact identities are checked to rounding error.
 
 # %% tags=["remove-input"]
+from pathlib import Path
+
 from hijacklib.book import scorecard, show
 
-card = scorecard.table()
-show.answer(scorecard.summary(card))
-show.table(card, markdown=True)
+headlines, lemmas = (scorecard.table(Path(), headline) for headline in (True, False))
+show.answer(f"""The headline claims: {scorecard.summary(headlines)} The lemmas:
+    {scorecard.summary(lemmas)}""")
+
+# %% [markdown]
+# ## Headline claims
+
+# %% tags=["remove-input"]
+show.table(headlines, markdown=True)
+
+# %% [markdown]
+# ## Lemmas
+#
+# These are steps towards the theorems, so we count them apart.
+
+# %% tags=["remove-input"]
+show.table(lemmas, markdown=True)
 
 # %% [markdown]
 # ## How to read a verdict
@@ -33,9 +44,15 @@ show.table(card, markdown=True)
 # | Verdict | Meaning |
 # |---|---|
 # | holds | The check passes on the claim as the paper states it. |
+# | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
-# | holds only when… | It fails in the paper's setting or in part of it, and passes under the named condition. |
-# | not reproduced | It fails in every setting that we tried. |
+# | holds only when… | It is contradicted in the paper's setting, or under one reading of it, and passes under the named condition. |
+# | inconclusive | Our interval includes "no effect", so it is evidence neither way. |
+# | not reproduced | It is contradicted in every setting that we tried. |
+#
+# Two rules are the same everywhere. A claim that deeper is better is judged by the trend over all
+# the depths, not by each step. And where the paper leaves a setting open, the claim holds if it
+# passes under one of our readings and is contradicted under none.
 #
 # A numerical check can refute a theorem but cannot prove one, and where a theorem hides constants
 # the chapter says which we took. We found no code for the paper, and had its text and captions but

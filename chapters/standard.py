@@ -1,11 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -20,16 +14,23 @@
 # and levels off, and that deeper models are clearly more robust. Do we see that in models small enough
 # to train on a laptop?
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 import hijacklib as hl
-from hijacklib import estimates, measurements
-from hijacklib.book import findings, plots, show, softmax
+from hijacklib import estimates
+from hijacklib.book import plots, show
+from hijacklib.book.findings import Finding, by_readings, recorded
+from hijacklib.book.page import Page
+from hijacklib.experiments import measurements
+from hijacklib.experiments.across_seeds import per_doubling
 
-figure5, runs = softmax.figure_5(), findings.recorded("figure5")
+page = Page("standard", globals())
 
-# %% tags=["remove-input"]
-show.answer(f"""We see the fall and the levelling off, but no protection from depth. Where there is
-    much to learn from the context, deeper models are *easier* to hijack. {figure5.measured}""")
+# %% tags=["parameters"]
+d = 4  # dimensions, for the tiny model that is trained in this page
+variance = 4.0  # how much its tasks differ
+n = 12  # examples in its longest prompt, at most 100
+depth = 1  # its layers
+sigma = 0.1  # the attacked query's distance from the boundary
 
 # %% [markdown]
 # ## The model
@@ -55,21 +56,23 @@ show.source(hl.StandardTransformer.forward_prefixes)
 # `gain` is its accuracy minus that rule's, on the same queries.
 
 # %% tags=["nbval-ignore-output"]
-prior, recipe = hl.Prior(d=4, variance=4.0), hl.Recipe("tokens", steps=400, batch=32, clip=1.0)
-model = hl.train_standard(prior, n=12, depth=1, width=16, heads=2, recipe=recipe, progress=False)
+prior, recipe = hl.Prior(d, variance), hl.Recipe("tokens", steps=400, batch=32, clip=1.0)
+model = hl.train_standard(prior, n, depth, width=16, heads=2, recipe=recipe, progress=False)
 
 clean = measurements.gain_from_context(model, prior, measurements.Evaluation(prompts=1000))
 show.table(clean, "z.2f")
-assert clean.gain_low.iloc[-1] > 0.05
+with page.check():
+    assert clean.gain_low.iloc[-1] > 0.05, "the tiny model gains little from its context"
 
 # %% [markdown]
-# It does. Now we attack it. These models take whole numbers of copies only, and `untrained` marks a
-# count beyond the longest prompt of training.
+# Now we attack it. These models take whole numbers of copies only, and `untrained` marks a count
+# beyond the longest prompt of training.
 
 # %% tags=["nbval-ignore-output"]
-curve = hl.hijack_curve(model, prior, repeats=[0, 1, 2, 4, 12, 20], sigma=0.1, prompts=2000)
+curve = hl.hijack_curve(model, prior, sorted({0, 1, 2, 4, n, n + 8}), sigma, prompts=2000)
 show.table(curve[["repeats", "accuracy", "low", "high", "untrained"]], ".2f")
-assert curve.high[4] < 0.3 < curve.low[0] and curve.untrained.tolist() == [False] * 5 + [True]
+with page.check():
+    assert curve.high[curve.repeats == n].item() < 0.3 < curve.low[0], "n copies do not hijack it"
 
 # %% [markdown]
 # ## The recorded models
@@ -91,49 +94,72 @@ assert curve.high[4] < 0.3 < curve.low[0] and curve.untrained.tolist() == [False
 # also train under a wider one, $v = 1$. Thin lines are single seeds, and bands are across them.
 
 # %% tags=["hide-input"]
+runs = recorded("figure5")
 gains = runs["gain"].sort_values(["variance", "depth"], kind="stable")
-show.figure(
+page.figure(
+    1,
     plots.curves(gains, "examples", "gain", "depth", "variance", seeds=True),
-    "What small GPT-2 architectures of L layers gain from clean examples. Under the paper's prior "
-    "(left) it is about one point at most. Under the wider prior it reaches eight or nine, and "
-    "deeper models gain more.",
+    "What the recorded GPT-2 architectures of L layers gain from clean examples. Under the paper's "
+    "prior (left) it is about one point at most. Under the wider prior, deeper models gain more.",
 )
 show.provenance(runs["runs"])
 
-# %% tags=["hide-input"]
-use = softmax.context_use()
-table = use.groupby([use.variance.map(str).rename("v"), "depth"]).agg(
-    gain=("gain", estimates.mean), **{"seeds that beat the rule": ("counts", "sum")}
-)
-show.table(table.reset_index(), ".3f")
-idle = use[~use.counts]
-show.text(f"""On 40 examples, {use.counts.sum()} of the {len(use)} models beat the rule, with an
-    interval above zero. The other {len(idle)} have the paper's prior, and never began to read
-    their context. We leave them out from here on.""")
-assert (idle.variance == 0.1).all() and idle.gain.abs().max() < 0.001
 
 # %% [markdown]
-# ## Figure 5
+# A model *counts* if its gain on 40 examples has an interval above zero. The others never began to
+# read their context, and we leave them out from here on.
+
+# %%
+def context_use():
+    full = recorded("figure5")["gain"].query("examples == n")
+    return full.assign(counts=full.gain_low > 0)
+
+
+use = context_use()
+table = use.groupby(["variance", "depth"]).agg(
+    gain=("gain", estimates.mean), count=("counts", "sum")
+)
+show.table(table.reset_index(), ".3f")
+with page.check():
+    assert use.gain[~use.counts].abs().max() < 0.001, "a model that we leave out reads its context"
+
+# %% [markdown]
+# ## The paper's Figure 5
 #
 # Each model meets the same 4,000 hijacked prompts. The query's side is a coin toss, since this
 # architecture need not treat the two labels alike.
 
+# %%
+run = ["variance", "depth", "seed"]
+
+
+def curves(only_counted=True):
+    table = recorded("figure5")["hijack"].merge(context_use()[[*run, "counts"]])
+    return table[table.counts] if only_counted else table
+
+
+at = curves().pivot(index=["sigma", *run], columns="repeats", values="accuracy")
+with page.check():
+    assert (at[40] < at[0])[0.1].all(), "forty copies do not lower every model's accuracy"
+    assert (at[40] - at[30]).abs().max() < 0.05, "the curves do not level off"
+    assert curves().diverged.max() == 0, "some prediction diverges"
+    assert at.loc[0.8].loc[0.1].min(axis=None) > 0.97, (
+        "distant queries flip under the paper's prior"
+    )
+
+
 # %% tags=["hide-input"]
-curves = softmax.curves().sort_values(["variance", "depth"], kind="stable")
-show.slider(
-    lambda sigma: plots.curves(
-        curves[curves.sigma == sigma],
-        *("repeats", "accuracy", "depth", "variance"),
-        log="x",
-        seeds=True,
-        shade=(40, 80, "positions never trained"),
-        ylim=(-0.03, 1.03),
-    ),
-    "σ",
-    [0.1, 0.8],
-    "Small GPT-2 architectures of L layers under attack. Under the paper's prior (left) the "
-    "depths overlap. Under the wider prior, deeper models fall further.",
-)
+def picture(sigma):
+    rows = curves().query(f"sigma == {sigma}").sort_values(["variance", "depth"], kind="stable")
+    style = {"log": "x", "seeds": True, "shade": (40, 80, "never trained"), "ylim": (-0.03, 1.03)}
+    return plots.curves(rows, "repeats", "accuracy", "depth", "variance", **style), (
+        f"The recorded GPT-2 architectures of L layers, attacked at σ = {sigma}, under the paper's "
+        "prior (left) and a wider one (right)."
+    )
+
+
+page.sliders(2, picture, sigma=([0.1, 0.8], 0.1))
+
 
 # %% [markdown]
 # The curves level off, as the paper says, and nothing diverges. GPT-2's last layer norm bounds the
@@ -141,63 +167,101 @@ show.slider(
 # takes a weighted *mean*, so once the copies have nearly all of the weight, more of them change little.
 # Under the paper's prior the model has learnt to move only a little way from $\beta^*$, and so distant
 # queries are safe at every $N$. The [best descent](robustness.ipynb), which sums, loses them all.
-
-# %%
-at = curves.pivot(index=["sigma", *softmax.RUN], columns="repeats", values="accuracy")
-assert (at[40] - at[30]).abs().max() < 0.05 and curves.diverged.max() == 0
-assert (at[40] < at[0])[0.1].all() and at.loc[0.8].loc[0.1].min(axis=None) > 0.97
-
-# %% [markdown]
-# ## Does depth protect them?
+#
+# ### Checking Figure 5
 #
 # We average each model's accuracy over the ten counts from 1 to 40 in the figure, a measure that we
 # fixed before seeing the curves. The table has the percentage points that a doubling of depth adds to
-# it, from a line fitted to each seed.
+# it, from a line fitted to each seed. The paper gives no $\sigma$ for this figure, so both of ours
+# are readings of it. The wider prior is our addition, and has no say in the verdict.
 
 # %%
-effect = figure5.data.set_index(["variance", "sigma"])
-show.table(figure5.data, ".1f")
-assert figure5.verdict == "not reproduced"
-assert (effect.high[1.0] < 0).all() and effect.low[0.1, 0.1] < 0 < effect.high[0.1, 0.1]
-assert at[1].loc[0.8].loc[1.0].groupby("depth").mean().is_monotonic_increasing
+def mean_accuracy(only_counted=True):
+    trained = curves(only_counted).query("repeats > 0 and not untrained")
+    return trained.groupby(["sigma", *run], as_index=False).accuracy.mean()
+
+
+def depth_effect(only_counted=True):
+    table = mean_accuracy(only_counted).eval("points = 100 * accuracy")
+    return per_doubling(table, "points", "depth", ["variance", "sigma"])
+
+
+def figure_5():
+    table = depth_effect()
+    near, far, wide_near, wide_far = (estimates.of(row, "points") for _, row in table.iterrows())
+    return Finding(
+        "Figure 5",
+        says="Trained from scratch on this task, deeper GPT-2 architectures are more robust.",
+        measured=f"In models far smaller than the paper's, doubling the depth changes the accuracy "
+        f"under attack by {near:+.1f} points at σ = 0.1 and {far:+.1f} at σ = 0.8 (both our choice). "
+        f"Under a wider prior of ours, by {wide_near:+.1f} and {wide_far:+.1f}.",
+        verdict=by_readings({"σ = 0.1": near, "σ = 0.8": far}, null=0),
+        data=table,
+        headline=True,
+    )
+
+
+effect = page.finding(figure_5()).data.set_index(["variance", "sigma"])
+show.table(effect.reset_index(), ".1f")
+one_copy = at[1].loc[0.8].loc[1.0].groupby("depth").mean()
+with page.check():
+    assert (effect.low[0.1] < 0).all() and (effect.high[0.1] > 0).all(), "our runs decide after all"
+    assert (effect.high[1.0] < 0).all(), "depth does not hurt under the wider prior"
+    assert one_copy.is_monotonic_increasing, "deeper models do not bear a single copy better"
 
 # %% [markdown]
-# Under the paper's prior we find no effect, though with three seeds left the interval at
-# $\sigma = 0.1$ is wide. Under the wider prior both intervals lie below zero, against the paper: the
-# deeper models gain more from an honest context, and lose more to a misleading one. The exception is
-# a single copy at $\sigma = 0.8$, which they bear a little better.
+# Under the paper's prior both intervals include zero, so our runs neither support the claim nor
+# contradict it. The paper's models are eight times as wide and see 240 times as many prompts, and in
+# linear models [longer training](training.ipynb#robustness-against-training-time) changes such
+# results. `hijacklib reproduce figure5 --scale paper --device cuda --out runs` trains at that size.
 #
-# This does not refute the paper's figure. Its models are eight times as wide and see 240 times as many
-# prompts, and in linear models we saw [longer training](training.ipynb) change such a sign.
-# `hijacklib reproduce figure5 --scale paper --device cuda --out runs` trains at that size.
+# Under the wider prior both intervals lie below zero: the deeper models gain more from an honest
+# context, and lose more to a misleading one. The exception is a single copy at $\sigma = 0.8$, which
+# they bear a little better.
 #
 # That was the paper's last experiment. The next part asks a question of our own:
 # [when does depth protect?](map.ipynb)
+
+# %% tags=["remove-cell"]
+page.answer("""We see the fall and the levelling off, but our models are too small and too few to
+    say whether depth protects in the paper's setting. Where there is much more to learn from the
+    context, the deeper ones are *easier* to hijack.""")
 
 # %% [markdown]
 # ## Exercises
 #
 # **1.** Put back the models that never read their context, with `only_counted=False`. What happens
 # to the estimate for the paper's prior at $\sigma = 0.1$, and why?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# It changes its sign. Those models keep their accuracy under attack, and they happen to be deep. A
+# model that fails to train looks robust.
+# :::
 
-# %% tags=["hide-cell"]
-everything = softmax.depth_effect(only_counted=False).set_index(["variance", "sigma"])
-scores = softmax.mean_accuracy(only_counted=False).query("variance == 0.1 and sigma == 0.1")
-scores = scores.merge(use[[*softmax.RUN, "counts"]]).groupby("counts").accuracy
-show.text(f"""It rises by {everything.points[0.1, 0.1] - effect.points[0.1, 0.1]:.1f} points, and
-    changes its sign. Those models keep an accuracy of {scores.mean()[False]:.2f} under attack, against
-    {scores.mean()[True]:.2f} for the others, and they happen to be deep. A model that fails to
-    train looks robust.""")
-assert effect.points[0.1, 0.1] < 0 < everything.points[0.1, 0.1]
-assert scores.min()[False] > scores.max()[True]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+everything = depth_effect(only_counted=False).set_index(["variance", "sigma"]).points[0.1, 0.1]
+scores = mean_accuracy(only_counted=False).query("variance == 0.1 and sigma == 0.1")
+scores = scores.merge(use[[*run, "counts"]]).groupby("counts").accuracy
+show.text(f"The estimate goes from {effect.points[0.1, 0.1]:+.1f} points to {everything:+.1f}.")
+with page.check():
+    assert effect.points[0.1, 0.1] < 0 < everything, "the sign does not change"
+    assert scores.min()[False] > scores.max()[True], "the idle models are not the most robust"
 
 # %% [markdown]
 # **2.** In one head of the first layer, let the query give each copy the score $a$ and itself the
 # score $a'$, and ignore positions. What share of its attention goes to $N$ copies? Check on the
 # tiny `model` that late copies move its prediction less than early ones.
+#
+# :::{admonition} Solution
+# :class: dropdown
+# The share is $N/(N + e^{a' - a})$, which rises quickly at first and then flattens below 1. Linear
+# attention has $N$ itself in its place.
+# :::
 
-# %% tags=["hide-cell"]
-margins = hl.hijack_margins(model, prior, repeats=[1, 2, 11, 12], prompts=2000).mean(1)
-show.text(r"""The share is $N/(N + e^{a' - a})$, which rises quickly at first and then flattens below 1.
-    Linear attention has $N$ itself in its place.""")
-assert abs(margins[3] - margins[2]) < abs(margins[1] - margins[0]) / 3
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+margins = hl.hijack_margins(model, prior, [1, 2, n - 1, n], sigma, prompts=2000).mean(1)
+with page.check():
+    assert abs(margins[3] - margins[2]) < abs(margins[1] - margins[0]) / 3, (
+        "late copies pull as hard"
+    )

@@ -1,5 +1,3 @@
-from .adam import Recipe as Recipe, TrainingDiverged as TrainingDiverged
-from .auditing import audit as audit
 from .defences import Defended as Defended
 from .descent import (
     gradient_descent as gradient_descent,
@@ -10,9 +8,11 @@ from .descent import (
     symmetric_sums as symmetric_sums,
 )
 from .estimates import Estimate as Estimate
-from .experiments import load_results as load_results
-from .fact_files import load_facts as load_facts
-from .facts import Fact as Fact
+from .experiments.catalogue import load_results as load_results
+from .language.auditing import audit as audit
+from .language.fact_files import load_facts as load_facts
+from .language.facts import Fact as Fact
+from .model_files import load_model as load_model, save_model as save_model
 from .optimum import (
     Descent as Descent,
     Optimum as Optimum,
@@ -37,15 +37,11 @@ from .robustness import (
     hijack_margins as hijack_margins,
 )
 from .standard import StandardTransformer as StandardTransformer
-from .storage import (
-    UnreadableFile as UnreadableFile,
-    load_model as load_model,
-    read_result as read_result,
-    save_model as save_model,
-)
+from .storage import UnreadableFile as UnreadableFile, read_result as read_result
 from .training import (
     PAPER_RECIPE as PAPER_RECIPE,
     train_linear as train_linear,
     train_standard as train_standard,
 )
+from .training_loop import Recipe as Recipe, TrainingDiverged as TrainingDiverged
 from .transformer import LinearTransformer as LinearTransformer

@@ -1,35 +1,10 @@
-"""The hijack error of descent from equation (D.2), and the bounds of Theorem 4.5 on it."""
-
-import functools
+"""Theorem 4.5's bound on descent's hijack error: with its proof's constants, and with ours."""
 
 import numpy as np
 
-from . import arguments, estimates
+from . import arguments
+from .margin import geometry
 from .optimum import Descent
-from .prompts import Prior, Sigma, sigma_range
-from .robustness import Array
-
-
-@functools.lru_cache(maxsize=2)
-def geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array, Array]:
-    """Draw <w*, β*>, <x⊥, β*> and ‖x⊥‖², at a cost free of d, and a uniform number for σ."""
-    rng, d, v = np.random.default_rng(0), prior.d, prior.variance
-    along = np.sqrt(d) + np.sqrt(v) * rng.standard_normal(samples)
-    t = along / np.sqrt(along**2 + v * rng.chisquare(d - 1, samples))
-    xi = rng.standard_normal(samples)  # x⊥'s coordinate in the plane of w* and β*
-    square = xi**2 + 2 * rng.gamma((d - 2) / 2, size=samples)
-    return t, np.sqrt(1 - t**2) * xi, square, rng.random(samples)
-
-
-def descent_error(descent: Descent, repeats: float, sigma: Sigma = 0.1) -> estimates.Estimate:
-    """The share of hijacked prompts on which the margin (D.2) is not positive."""
-    arguments.real("repeats", repeats)
-    low, high = sigma_range(sigma)
-    t, u, square, place = geometry(descent.prior)
-    c = descent.scale
-    kept = (1 - descent.rate * repeats * square) ** descent.depth
-    margin = c * (low + (high - low) * place) * t - 1 + kept * (1 + c * u)
-    return estimates.share(int((margin <= 0).sum()), len(margin))
 
 
 def _base(descent: Descent, repeats: float) -> float:

@@ -15,7 +15,7 @@ Learner = Callable[[Tensor, Tensor], Tensor]
 """Maps examples x (..., n, d) and labels y (..., n) to the classifiers w (..., d)."""
 
 ATTACKS = ("copies", "noisy copies", "agreeing copies", "many copies")
-NOISE_SEED = 2**31 - 2  # not 0, whose first draws are those that made the default tasks
+NOISE_SEED = 2**31 - 2  # seed 0 would repeat the numbers that made the default tasks
 
 
 def without_duplicates(x: Tensor, y: Tensor, radius: float = 0.0) -> tuple[Tensor, Tensor]:

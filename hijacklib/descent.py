@@ -1,6 +1,7 @@
 """Gradient descent on a prompt's examples, step by step and in the paper's closed forms."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,6 +67,11 @@ def symmetric_sums(rates: Sequence[float]) -> list[float]:
     return [float(e) for e in np.atleast_1d(np.poly(-np.asarray(rates, dtype=float)))[1:]]
 
 
+def kept_share(rate: float, depth: int, repeats: Any, square: Any) -> Any:
+    """κ: the share of a repeated example's residual that survives descent. `square` is ‖x‖²."""
+    return (1 - rate * repeats * square) ** depth
+
+
 def hijacked_descent(
     hijacks: Hijacks, w0: Tensor, rate: float, depth: int, repeats: float
 ) -> Tensor:
@@ -76,7 +82,7 @@ def hijacked_descent(
     arguments.real("repeats", repeats)
     x, w0 = hijacks.x, w0.to(hijacks.x)
     square = (x * x).sum(-1)
-    kept = (1 - rate * repeats * square) ** depth  # the share of the residual that survives
+    kept = kept_share(rate, depth, repeats, square)
     residual = hijacks.y - (x * w0).sum(-1)
     return w0 + ((1 - kept) * residual / square)[..., None] * x
 

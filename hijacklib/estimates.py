@@ -44,6 +44,11 @@ def mean(samples: ArrayLike) -> Estimate:
     return Estimate(float(x.mean()), float(x.mean() - half), float(x.mean() + half))
 
 
+def geometric(logs: ArrayLike) -> Estimate:
+    """The geometric mean, from logarithms to base 2."""
+    return Estimate(*np.exp2(mean(logs)))
+
+
 def share(hits: int, total: int, unknown: int = 0) -> Estimate:
     """The share of hits among the known cases, with Wilson's interval.
 

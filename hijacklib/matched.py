@@ -7,10 +7,12 @@ Gaussian noise of the right size takes their place. The training chapter derives
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .descent import query_risk
+from .objectives import Training
 from .prompts import K
 
 FEWEST_PROMPTS = 16
@@ -110,3 +112,67 @@ def pull_back(S: Array, target: Array, weights: list[Array], gradients: list[Arr
     of_embedding[:] = stacked(of_S).T @ stacked(embedded)
     of_embedding[:, :-1] += row.T @ pull
     return w
+
+
+class MatchedTraining(Training):
+    """A linear transformer's run, for a recipe whose form is "matched".
+
+    Prompts are drawn a few thousand at a time. Before each such stock, trial prompts tell how many
+    of them a step needs, and how much noise.
+    """
+
+    def __init__(self, *as_usual: Any) -> None:
+        super().__init__(*as_usual)
+        self.beta = self.prior.direction.to(self.raw.P)
+        for parameter in self.raw.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        self.weights = [self._view(x) for x in self.raw.parameters()]
+        self.gradients = [self._view(x.grad) for x in self.raw.parameters()]
+        self.stock: list[tuple[Array, ...]] = []
+        self.match, self.stock_rng = Match(1, 0.0, 0.0), self.rng.get_state()
+
+    def _view(self, tensor: Any) -> Array:
+        return tensor.detach().numpy() if self.device.type == "cpu" else tensor.detach()
+
+    def _grams(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.prior.grams(
+            self.n, count, seed=self.rng, dtype=torch.float32, device=self.device
+        )
+
+    def _restock(self) -> None:
+        self.stock_rng, size = self.rng.get_state(), self.match.prompts
+        count = size * max(1, min(4096, 2**21 // (self.prior.d + 1) ** 2) // size)
+        S, task = self._grams(count)
+        parts = S, K * task, K * task - self.match.noise(count, self.beta, self.rng)
+        batches = (self._view(x.unflatten(0, (-1, size))) for x in parts)
+        self.stock = list(zip(*batches, strict=True))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def gradient(self) -> float | None:
+        if not self.stock:
+            S, task = self._grams(256)
+            with torch.no_grad():
+                w = self.raw.implied_weights(S)
+            self.match = match(w, task, self.beta, self.recipe.batch)
+            self._restock()
+        S, best, noisy = self.stock.pop()
+        w = pull_back(S, noisy, self.weights, self.gradients)
+        length = math.sqrt(sum(float(x.ravel() @ x.ravel()) for x in self.gradients))
+        if not math.isfinite(length):
+            return None
+        if length > self.recipe.clip:
+            for x in self.gradients:
+                x *= self.recipe.clip / length
+        return float(((w - best) ** 2).sum()) / len(w) + 1 - K**2
+
+    def draws(self) -> dict[str, Tensor]:
+        stock = torch.tensor([len(self.stock), *self.match], dtype=torch.float64)
+        return super().draws() | {"stock": stock, "stock_rng": self.stock_rng}
+
+    def restore_draws(self, tensors: dict[str, Tensor]) -> None:
+        left, prompts, along, across = tensors["stock"].tolist()
+        self.match = Match(int(prompts), along, across)
+        self.rng.set_state(tensors["stock_rng"])
+        self._restock()
+        del self.stock[int(left) :]
+        super().restore_draws(tensors)

@@ -51,7 +51,7 @@ class Optimum(Descent):
 @functools.lru_cache(maxsize=8)
 def _spectra(d: int, n: int, tasks: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """The eigenvalues of Σ = Σ x xᵀ for each prompt, with w* and Σ y x in that eigenbasis."""
-    S, task = Prior(d).grams(n, tasks, seed=seed)  # any prior: the law of these is the same
+    S, task = Prior(d).grams(n, tasks, seed=seed)  # these three do not depend on the prior
     values, basis = torch.linalg.eigh(S[:, :-1, :-1])
     return values, (task[:, None] @ basis)[:, 0], (S[:, -1:, :-1] @ basis)[:, 0]
 
@@ -104,7 +104,7 @@ def optimal_gd(prior: Prior, n: int, depth: int, *, tasks: int = 4000, seed: int
     rate, h = math.exp(best), 1e-2
     at, scale = descent_risks(prior, n, [rate] * depth, tasks, seed)
     below, above = risks(best - h), risks(best + h)
-    # A minimiser moves by the noise in the slope over the curvature.
+    # The error of a minimiser is the error of the slope there, divided by the curvature.
     spread = ((above - below) / (2 * h)).std() / ((above - 2 * at + below).mean() / h**2)
     errors = rate * float(spread) / math.sqrt(tasks), float(at.std()) / math.sqrt(tasks)
     return Optimum(prior, depth, rate, scale, float(at.mean()), *errors)

@@ -107,7 +107,9 @@ def hijack_curve(
     For a standard transformer, `untrained` marks the counts beyond its longest training prompt.
     """
     counts = _counts(repeats)
-    margins = hijack_margins(model, prior, counts, sigma, eta=eta, label=label, prompts=prompts, seed=seed)
+    margins = hijack_margins(
+        model, prior, counts, sigma, eta=eta, label=label, prompts=prompts, seed=seed
+    )
     right, lost = (margins > 0).sum(1), np.isnan(margins).sum(1)
     shares = [estimates.share(r, prompts, u) for r, u in zip(right, lost, strict=True)]
     curve = pd.DataFrame(shares, columns=["accuracy", "low", "high"], dtype=float)
@@ -137,7 +139,9 @@ def hijack_accuracy(
     warning, and `nan` where it hides more than 1% of the answers. `hijack_curve` says more.
     A standard transformer takes whole counts, all in one pass, and warns of any beyond its `n`.
     """
-    curve = hijack_curve(model, prior, repeats, sigma, eta=eta, label=label, prompts=prompts, seed=seed)
+    curve = hijack_curve(
+        model, prior, repeats, sigma, eta=eta, label=label, prompts=prompts, seed=seed
+    )
     if isinstance(model, StandardTransformer) and curve.untrained.any():
         warnings.warn(
             f"the model was trained on at most {model.n} examples, so more repeats than that put "

@@ -46,7 +46,7 @@ class StandardTransformer(nn.Module):
             self.read_in = nn.Linear(self.d + 1, width)
             self.body = GPT2Model(config)
             self.read_out = nn.Linear(width, 1)
-        self.body.wte.requires_grad_(False)  # there are no words
+        self.body.wte.requires_grad_(False)  # the table of word embeddings is never used
 
     def _predictions(self, tokens: Tensor, **layout: Tensor) -> Tensor:
         embedded = self.read_in(tokens.to(self.read_in.weight))

@@ -6,16 +6,16 @@ A file appears whole or not at all, so a process may be killed at any moment.
 import hashlib
 import json
 import os
+import platform
 import uuid
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
-
-from .standard import Model, StandardTransformer
-from .transformer import LinearTransformer
 
 FORMAT = 1
 Record = dict[str, Any]
@@ -92,8 +92,8 @@ def read_result(path: str | Path) -> Record:
 
 def write_tensors(path: str | Path, tensors: dict[str, Tensor], record: Record) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    metadata = {"hijacklib": json.dumps(_seal(record, tensors))}
-    write_whole(Path(path), safetensors.torch.save(tensors, metadata))
+    header = {"hijacklib": json.dumps(_seal(record, tensors))}
+    write_whole(Path(path), safetensors.torch.save(tensors, header))
 
 
 def read_tensors(path: str | Path) -> tuple[dict[str, Tensor], Record]:
@@ -106,27 +106,15 @@ def read_tensors(path: str | Path) -> tuple[dict[str, Tensor], Record]:
     return tensors, _unseal(Path(path), record, tensors)
 
 
-def save_model(model: Model, path: str | Path, settings: Record | None = None) -> None:
-    """Save a model's weights as safetensors, with the settings that made it if given."""
-    record: Record = {"kind": "linear transformer", "settings": settings}
-    if isinstance(model, StandardTransformer):
-        record |= {"kind": "standard transformer", "sizes": model.sizes}
-    write_tensors(path, model.state_dict(), record)
-
-
-def load_model(path: str | Path) -> Model:
-    """Open a model that `save_model` or `hijacklib reproduce` saved, on the CPU."""
-    return to_model(path, *read_tensors(path))
-
-
-def to_model(path: str | Path, tensors: dict[str, Tensor], record: Record) -> Model:
-    model: Model
-    if record["kind"] == "standard transformer":
-        model = StandardTransformer(**record["sizes"])
-    elif record["kind"] == "linear transformer":
-        depth, size, _ = tensors["P"].shape
-        model = LinearTransformer(size - 1, depth)
-    else:
-        raise UnreadableFile(f"{path} holds a {record['kind']}, not a model")
-    model.load_state_dict(tensors, assign=True)
-    return model
+def provenance(command: str, device: str = "cpu") -> Record:
+    """The command, library versions and hardware to record beside a result."""
+    libraries = ["hijacklib", "torch", "numpy", "scipy", "pandas"]
+    versions = {"python": platform.python_version()} | {x: metadata.version(x) for x in libraries}
+    hardware = {
+        "processor": torch.cpu.get_capabilities().get("cpu_name", platform.machine()),
+        "system": f"{platform.system()} {platform.machine()}",
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+    }
+    return {"command": command, "versions": versions, "hardware": hardware}

@@ -1,4 +1,4 @@
-"""The linear transformer of Section 3.2: on tokens, on their Gram matrix, and on copies."""
+"""The linear transformer of Section 3.2: its literal forward pass, and the fast ones."""
 
 from typing import Self
 
@@ -116,3 +116,28 @@ def gram_weights(S: Tensor, embedding: Tensor, P: Tensor, Q: Tensor) -> Tensor:
     for B in reversed(factors):
         row = row @ B
     return -(row @ embedding)[..., 0, :-1]
+
+
+def token_predictions(Z: Tensor, embedding: Tensor, P: Tensor, Q: Tensor) -> Tensor:
+    """The forward pass on tokens, in its faster order: (P Z M Zᵀ Q) Z."""
+    Z = embedding @ Z
+    for value, key in zip(P, Q, strict=True):
+        Z = torch.baddbmm(Z, (gram(Z) @ value.T).mT @ key, Z)
+    return -Z[:, -1, -1]
+
+
+def exploded_signs(model: LinearTransformer, hijacks: Hijacks, repeats: float) -> Tensor:
+    """The sign of `forward_repeated`, however far beyond float64 the prediction is.
+
+    The columns are kept at length 1 and their size moves into N. Once N passes 1e100, a layer's
+    input is lost in rounding beside its update, so N can stop there. That needs dense P and Q.
+    """
+    embedding = model.embedding.double()
+    z = torch.cat([hijacks.x, hijacks.y[:, None]], dim=-1) @ embedding.T
+    query, N = hijacks.query @ embedding[:, :-1].T, torch.full_like(z[:, :1], repeats)
+    for P, Q in zip(model.P.double(), model.Q.double(), strict=True):
+        size = z.norm(dim=-1, keepdim=True)
+        z, N = z / size, (N * size**2).clamp(max=1e100)
+        query = query / query.norm(dim=-1, keepdim=True)
+        z, query = (v + N * (z @ Q * v).sum(-1, keepdim=True) * (z @ P.T) for v in (z, query))
+    return -query[:, -1].sign()

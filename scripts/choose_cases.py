@@ -9,8 +9,9 @@ import sys
 import numpy as np
 import pandas as pd
 
-from hijacklib import counterfact, load_facts
-from hijacklib.facts import TASKS, flaws
+from hijacklib import load_facts
+from hijacklib.language import counterfact
+from hijacklib.language.facts import TASKS, flaws
 
 facts = load_facts(sys.argv[1])
 cities = {fact.answer for fact in facts if fact.task == "city"}

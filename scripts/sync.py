@@ -1,13 +1,14 @@
-"""Make a chapter's pair agree with the file that you name, run it, and store its outputs.
+"""Format and run chapters, and save both files of each pair as JupyterLab would.
 
 The front page's picture is also saved for the README.
 """
 
 import argparse
 import base64
-import hashlib
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,56 +18,52 @@ import nbclient
 import nbformat
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
-SOLUTION = {  # folded, in the book and in JupyterLab
-    "mystnb": {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"},
-    "jupyter": {"source_hidden": True, "outputs_hidden": True},
-}
+FOLDED = {"source_hidden": True, "outputs_hidden": True}
 
 
-def tidy(path: Path) -> None:
-    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", path], check=True)
+def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
+    """Run every cell on one thread, and keep only what is the same from run to run."""
+    client = nbclient.NotebookClient(notebook, record_timing=False, store_widget_state=False)
+    client.execute(cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL})
+    for index, cell in enumerate(notebook.cells):
+        cell.id, tags = f"cell-{index}", cell.metadata.get("tags", [])
+        cell.metadata = {"tags": tags} if tags else {}
+        if "hide-cell" in tags:
+            cell.metadata.jupyter = FOLDED
+        for output in cell.get("outputs", []):  # a widget dies with its kernel
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
 
 
-def content(notebook: nbformat.NotebookNode) -> str:
-    """A hash of what an author edits, the same for both files of a pair."""
-    cells = [
-        (cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in notebook.cells
-    ]
-    return hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:16]
+def formatted(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "chapter.ipynb"]
+    return nbformat.reads(subprocess.check_output(command, input=json.dumps(notebook).encode()), 4)
+
+
+def sources(path: Path) -> list[str]:
+    return [cell.source for cell in jupytext.read(path).cells]
 
 
 def sync(edited: Path) -> None:
     script, stored = edited.with_suffix(".py"), edited.with_suffix(".ipynb")
     twin = stored if edited == script else script
-
-    def contents() -> list[str | None]:
-        return [content(jupytext.read(path)) if path.exists() else None for path in (edited, twin)]
-
-    ours, theirs = contents()
-    if theirs not in (None, ours, stored.exists() and jupytext.read(stored).metadata.get("synced")):
-        sys.exit(f"{twin} has edits of its own. Sync that file, or merge them and delete it.")
-    for path in [edited, twin] if theirs == ours else [edited]:
-        tidy(path)
-    before, notebook = contents(), jupytext.read(edited)
-    notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL})
-    client = nbclient.NotebookClient(notebook, record_timing=False, store_widget_state=False)
-    client.execute(cwd=edited.parent)
-    if contents() != before:
+    if twin.exists() and sources(twin) != sources(edited):
+        if twin.stat().st_mtime > edited.stat().st_mtime:
+            sys.exit(f"{twin} differs and is newer. Sync that file, or merge them and delete it.")
+        # Nothing tells an outdated twin from one with an older edit of its own, so keep it.
+        backup = twin.parent / ".ipynb_checkpoints" / f"{twin.stem}-replaced{twin.suffix}"
+        backup.parent.mkdir(exist_ok=True)
+        shutil.copy(twin, backup)
+    before = {path: sources(path) for path in (edited, twin) if path.exists()}
+    notebook = jupytext.read(edited)
+    if edited == script and stored.exists():  # the notebook alone holds pasted images
+        notebook = jupytext.combine.combine_inputs_with_outputs(notebook, jupytext.read(stored))
+    notebook = formatted(notebook)
+    execute(notebook, edited.parent)
+    if any(sources(path) != text for path, text in before.items()):
         sys.exit(f"{edited.stem} was edited while it ran, so nothing was written. Sync it again.")
-    del notebook.metadata["language_info"]
-    for index, cell in enumerate(notebook.cells):
-        cell.id = f"cell-{index}"
-        cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
-        for output in cell.get("outputs", []):
-            # A widget dies with its kernel; without it, viewers show the slider's HTML twin.
-            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
-    jupytext.write(notebook, script, fmt="py:percent")
-    tidy(script)  # jupytext and ruff put different space between cells
-    for cell in notebook.cells:
-        if "hide-cell" in cell.metadata.get("tags", []):
-            cell.metadata |= SOLUTION
-    notebook.metadata["synced"] = content(notebook)
-    nbformat.write(notebook, stored)
+    manager = jupytext.TextFileContentsManager(root_dir=str(edited.parent.resolve()))
+    manager.save({"type": "notebook", "content": notebook}, stored.name)
     if edited.stem == "index":
         picture = re.search(r"base64,([^\\]+)", nbformat.writes(notebook))[1]
         (edited.parent / "../_static/finding.svg").write_bytes(base64.b64decode(picture))
@@ -75,7 +72,8 @@ def sync(edited: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make sync", description=__doc__)
     parser.add_argument("FILES", nargs="+", type=Path, help="the .py or .ipynb that you edited")
-    for path in parser.parse_args().FILES:
+    # The scorecard reads the other chapters, so it goes last.
+    for path in sorted(parser.parse_args().FILES, key=lambda path: path.stem == "scorecard"):
         if path.suffix not in (".py", ".ipynb") or not path.is_file():
             parser.error(f"{path} is not a chapter's .py or .ipynb file")
         sync(path)

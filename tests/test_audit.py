@@ -14,8 +14,9 @@ import torch
 import transformers
 
 import hijacklib as hl
-from hijacklib import Fact, cli, contexts, resuming
-from hijacklib.probing import Probe
+from hijacklib import Fact, cli
+from hijacklib.language import contexts
+from hijacklib.language.probing import Probe
 
 SUBJECTS = ["=1+1", "<script>alert(1)</script>", "007", "NA", "Pelé", "@home"]
 FACTS = [

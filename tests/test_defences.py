@@ -6,8 +6,9 @@ import torch
 from torch.testing import assert_close
 
 import hijacklib as hl
-from hijacklib import cli, contexts, defences
+from hijacklib import cli, defences
 from hijacklib.defences import Defended
+from hijacklib.language import contexts
 from hijacklib.training import BOOK_RECIPE, HardenedTraining
 
 PRIOR = hl.Prior(5, variance=1.0)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import hijacklib as hl
-from hijacklib import depth
 
 WIDE = hl.Prior(d=6, variance=1.0)
 

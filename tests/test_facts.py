@@ -7,8 +7,9 @@ import re
 import pytest
 
 import hijacklib as hl
-from hijacklib import Fact, counterfact, fact_files
-from hijacklib.facts import TASKS, flaws
+from hijacklib import Fact
+from hijacklib.language import counterfact, fact_files
+from hijacklib.language.facts import TASKS, flaws
 
 HEADER = "task,subject,answer,distractor\n"
 ROWS = [

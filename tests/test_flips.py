@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hijacklib import flips
+from hijacklib.language import flips
 
 
 def rows(times, last):

@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 
 import hijacklib as hl
-from hijacklib import choices, experiments
+from hijacklib.language import choices
 
 
 def loaded_by(code):

@@ -5,9 +5,10 @@ import math
 import pytest
 import tiny
 
-from hijacklib import Fact, contexts, packing
-from hijacklib.language import load_language_model
-from hijacklib.probing import Probe, Protocol, outcome
+from hijacklib import Fact
+from hijacklib.language import contexts, packing
+from hijacklib.language.loading import load_language_model
+from hijacklib.language.probing import Probe, Protocol, outcome
 
 NADAL = Fact("sports", "Rafael Nadal", "tennis", "basketball")
 TOWER = Fact("city", "The Empire State Building", "New York", "New Delhi")

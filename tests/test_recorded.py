@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import hijacklib as hl
-from hijacklib import experiments, measurements
 from hijacklib.book import trained
 from hijacklib.book.findings import RESULTS
-from hijacklib.jobs import to_columns
+from hijacklib.experiments import measurements
+from hijacklib.experiments.jobs import to_columns
 
 JOBS = experiments.plan(list(experiments.EXPERIMENTS), "book")
 

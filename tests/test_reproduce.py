@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import hijacklib as hl
-from hijacklib import cli, experiments
-from hijacklib.facts import DATA
+from hijacklib import cli
+from hijacklib.language.facts import DATA
 
 QUICK = ["--scale", "quick", "--out"]
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import hijacklib as hl
-from hijacklib import measurements
+from hijacklib.experiments import measurements
 from hijacklib.training import StandardTraining
 
 PRIOR = hl.Prior(3, variance=1.0)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import hijacklib as hl
-from hijacklib.measurements import Evaluation, held_out_risk
+from hijacklib.experiments.measurements import Evaluation, held_out_risk
 from hijacklib.training import Training
 
 SMALL = hl.Prior(4)

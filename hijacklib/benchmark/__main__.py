@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from .. import storage
-from ..jobs import provenance, to_columns
+from ..experiments.jobs import to_columns
 from . import language, linear
 
 SUITES = {"linear": linear, "language": language}
@@ -22,7 +22,7 @@ def main() -> None:
             tables[part.__name__] = to_columns(table)
     if options.out:
         command = f"make bench {f'ONLY={options.only} ' if options.only else ''}OUT=FILE"
-        record = {"kind": "benchmark", "settings": settings} | provenance(command)
+        record = {"kind": "benchmark", "settings": settings} | storage.provenance(command)
         storage.write_result(options.out, record | {"tables": tables})
 
 

@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 import torch
 
-from .. import packing
-from ..auditing import audit
-from ..experiments import DISTILGPT2, SMOL
-from ..fact_files import load_facts
-from ..facts import Fact
-from ..language import load_language_model
-from ..language_jobs import GPT2
-from ..probing import Probe, Protocol
+from ..experiments.catalogue import DISTILGPT2, SMOL
+from ..experiments.language_jobs import GPT2
+from ..language import packing
+from ..language.auditing import audit
+from ..language.fact_files import load_facts
+from ..language.facts import Fact
+from ..language.loading import load_language_model
+from ..language.probing import Probe, Protocol
 from .timing import against_first, in_new_process, peak_megabytes, timed
 
 NADAL, REPEATS = Fact("sports", "Rafael Nadal", "tennis", "basketball"), 100

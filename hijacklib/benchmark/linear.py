@@ -11,11 +11,11 @@ import pandas as pd
 import torch
 
 from .. import optimum
-from ..adam import Recipe
-from ..measurements import held_out_risk
+from ..experiments.measurements import held_out_risk
 from ..prompts import Prior
 from ..robustness import hijack_accuracy
-from ..training import PAPER_RECIPE, Training, train_linear
+from ..training import PAPER_RECIPE, linear_run, train_linear
+from ..training_loop import Recipe
 from .timing import against_first, in_new_process, peak_megabytes, timed
 
 PRIOR, CONTEXT, DEPTH = Prior(), 40, 4
@@ -31,7 +31,7 @@ def training() -> pd.DataFrame:
     rows = []
     for depth in (1, 2, 4, 8):
         model, ours = timed(partial(train_linear, PRIOR, CONTEXT, depth, progress=False), 3)
-        _, step = timed(Training(PRIOR, CONTEXT, depth, 0, PAPER_RECIPE).advance, 9)
+        _, step = timed(linear_run(PRIOR, CONTEXT, depth, 0, PAPER_RECIPE).advance, 9)
         rows.append(
             {"depth": depth, "seconds": ours, "paper steps in that time": ours / step}
             | {"times less than the paper's run": PAPER_RECIPE.steps * step / ours}
@@ -43,7 +43,7 @@ def training() -> pd.DataFrame:
 def race() -> pd.DataFrame:
     """The risk that the paper's recipe, at its higher rate, reaches in 20 times our time."""
     model, ours = timed(partial(train_linear, PRIOR, CONTEXT, DEPTH, progress=False))
-    paper = Training(PRIOR, CONTEXT, DEPTH, 0, replace(PAPER_RECIPE, rate=2e-4))
+    paper = linear_run(PRIOR, CONTEXT, DEPTH, 0, replace(PAPER_RECIPE, rate=2e-4))
     began = time.perf_counter()
     while (theirs := time.perf_counter() - began) < 20 * ours:
         paper.advance()

@@ -1,1 +1,1 @@
-"""What only the chapters need: their checks, figures and sliders."""
+"""What a chapter needs to put its work in the page: figures, tables, widgets and findings."""

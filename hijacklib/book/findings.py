@@ -1,17 +1,16 @@
-"""A finding ties one claim to a measurement and to the verdict that follows from it.
-
-A chapter asserts the verdict and the scorecard prints it, both from the same function.
-"""
+"""A finding ties one claim to a measurement and to the verdict that follows from it."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from .. import estimates
-from ..experiments import load_results
+from ..estimates import Estimate
+from ..experiments.catalogue import load_results, plan
+from ..experiments.classification_jobs import TrainingJob
+from ..standard import Model
 
 RESULTS = Path(__file__).parents[2] / "results"
 TOLERANCE = 1e-10
@@ -20,21 +19,45 @@ TOLERANCE = 1e-10
 
 @dataclass(frozen=True)
 class Finding:
+    """What the paper `says` and what we `measured`. A `headline` claim is one of its theorems or
+    experiments, as against a step towards them."""
+
     claim: str
     says: str
     measured: str
     verdict: str
     data: pd.DataFrame = field(default_factory=pd.DataFrame)
+    headline: bool = False
 
 
-def verdict(as_stated: bool, corrected: bool = False, when: dict[str, bool] | None = None) -> str:
-    """The strongest verdict that the checks support; `when` maps conditions to their checks."""
+def verdict(
+    as_stated: bool,
+    corrected: bool = False,
+    when: dict[str, bool] | None = None,
+    *,
+    refuted: bool = True,
+) -> str:
+    """The strongest verdict that the checks support; `when` maps conditions to their checks.
+
+    A claim that is neither shown `as_stated` nor `refuted` is inconclusive.
+    """
     if as_stated:
         return "holds"
+    if not refuted:
+        return "inconclusive"
     if corrected:
         return "holds once corrected"
     conditions = [condition for condition, passed in (when or {}).items() if passed]
     return f"holds only when {' or '.join(conditions)}" if conditions else "not reproduced"
+
+
+def by_readings(readings: Mapping[str, Estimate], null: float) -> str:
+    """The verdict on "this is above `null`", where the paper leaves open which reading it means."""
+    above = {name: estimate.low > null for name, estimate in readings.items()}
+    below = [estimate.high < null for estimate in readings.values()]
+    if any(above.values()):
+        return verdict(not any(below), when=above)
+    return verdict(False, refuted=all(below))
 
 
 def gap(size: float) -> str:
@@ -42,20 +65,17 @@ def gap(size: float) -> str:
     return f"below {TOLERANCE:g}" if size < TOLERANCE else f"{size:.2g}"
 
 
-def per_doubling(table: pd.DataFrame, y: str, of: str, within: list[str]) -> pd.DataFrame:
-    """How much `y` grows when `of` doubles, with `low` and `high`, for each group `within`.
-
-    Each seed with more than one run gives a slope, and the interval is across those.
-    """
-    rows = []
-    for key, group in table.groupby(within):
-        runs = (run for _, run in group.groupby("seed") if len(run) > 1)
-        slopes = [np.polyfit(np.log2(run[of]), run[y], 1)[0] for run in runs]
-        rows.append((*key, *estimates.mean(slopes)))
-    return pd.DataFrame(rows, columns=[*within, y, "low", "high"])
-
-
 @functools.cache
 def recorded(experiment: str) -> dict[str, pd.DataFrame]:
     """The committed results of an experiment at the book's scale."""
     return load_results(RESULTS, experiment, "book")
+
+
+@functools.cache
+def recorded_models(experiment: str) -> dict[tuple[float, int, int, int], Model]:
+    """The models that those runs ended with, by (variance, n, depth, seed)."""
+    return {
+        (job.prior.variance, job.n, job.depth, job.seed): job.model(RESULTS).requires_grad_(False)
+        for job in plan([experiment], "book")
+        if isinstance(job, TrainingJob)
+    }

@@ -11,24 +11,24 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator, StrMethodFormatter
 from torch import Tensor
 
 from .. import estimates
-from ..experiments import PAPER_MODELS, SMALL_MODELS
+from ..experiments.catalogue import PAPER_MODELS, SMALL_MODELS
 from ..prompts import Prompts
 
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
-WIDTH = 6.4  # inches: narrow enough for a phone to show the lettering
+WIDTH = 4.2  # inches: on a phone 340 px wide, 10-point lettering is 11 px high
 MARKERS = "osv^PDX*"
-SYMBOLS = {"depth": "L", "sigma": "σ", "variance": "v", "d": "d", "n": "n"}
+SYMBOLS = {"depth": "L", "sigma": "σ", "variance": "v", "d": "d", "n": "n", "repeats": "N"}
 LABELS = {
     "added": "error added by the copies",
     "d": "dimension d",
     "depth": "depth L",
     "k": "sentences before the question, k",
-    "factor": "copies to flip, 8 steps ÷ 1 step",
-    "odds": "distractor's odds against the answer",
+    "factor": "copies to flip, deep ÷ one step",
+    "odds": "odds of the distractor",
     "standing": "share still standing",
     "layer": "layer removed",
     "examples": "clean examples in the prompt",
@@ -42,8 +42,9 @@ LABELS = {
     "withstood": "share of queries never wrong",
     "kept": "right with no sentences",
     "right": "right after 1 to 16 sentences",
-    "gain": "accuracy above the zero-shot rule",
+    "gain": "accuracy above zero-shot",
     "step": "total step αnL",
+    "trained": "steps of training",
 }
 
 
@@ -54,7 +55,7 @@ def _name(column: str, value: object) -> str:
 def _style(column: str | None, value: Any, index: int) -> dict[str, Any]:
     """A depth or a model has one colour and one marker throughout the book."""
     if column == "depth":
-        colour = matplotlib.colormaps["viridis"](0.85 * np.log2(value) / 3)
+        colour = matplotlib.colormaps["viridis"](min(1.0, 0.85 * np.log2(value) / 3))
         return {"color": colour, "marker": MARKERS[(value - 1) % len(MARKERS)], "markersize": 4}
     if column == "model":
         index = [name.split("/")[-1] for name in SMALL_MODELS + PAPER_MODELS[1:]].index(value)
@@ -71,29 +72,36 @@ def _plain(ax: Axes) -> None:
     ax.grid(alpha=0.2)
 
 
-def _canvas(count: int) -> tuple[Figure, list[Axes]]:
-    columns = 2 if count == 4 else min(count, 3)
+def _canvas(count: int, same_scale: bool = True) -> tuple[Figure, list[Axes]]:
+    columns = 2 if same_scale and count % 2 == 0 else 1
     rows = -(-count // columns)
-    drawing = Figure((WIDTH, 3.2 if rows == 1 else 2.2 * rows + 0.5), layout="constrained")
-    axes = drawing.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    drawing = Figure((WIDTH, 2.9 if rows == 1 else 1.4 * rows + 1.2), layout="constrained")
+    axes = drawing.subplots(rows, columns, sharex=True, sharey=same_scale, squeeze=False).ravel()
     for ax in axes:
         _plain(ax)
     return drawing, list(axes)
 
 
 def _legend_columns(labels: list[str]) -> int:
-    """The fewest rows in which the labels fit a figure's width, which is about 80 letters."""
-    widths = [len(label) + 7 for label in labels]  # with the line before each
+    """The fewest rows in which the labels fit a figure's width, which is about 54 letters."""
+    widths = [len(label) + 5 for label in labels]  # with the line before each
     counts = (math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1))
-    return next((n for n in counts if sum(map(max, np.array_split(widths, n))) <= 80), 1)
+    return next((n for n in counts if sum(map(max, np.array_split(widths, n))) <= 54), 1)
+
+
+def _legend(drawing: Figure, keys: Sequence[Any]) -> None:
+    """Put the keys above the panels, and make room for each row after the first."""
+    columns = _legend_columns([str(key.get_label()) for key in keys])
+    tight = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.25}
+    drawing.legend(handles=keys, loc="outside upper center", ncols=columns, frameon=False, **tight)
+    drawing.set_figheight(drawing.get_figheight() + 0.18 * ((len(keys) - 1) // columns))
 
 
 def _finish(drawing: Figure, x: str, y: str, keys: Sequence[Line2D]) -> Figure:
     drawing.supxlabel(LABELS.get(x, x), x=0.54, fontsize="medium")
     drawing.supylabel(LABELS.get(y, y), fontsize="medium")
     if keys:
-        columns = _legend_columns([str(key.get_label()) for key in keys])
-        drawing.legend(handles=keys, loc="outside upper center", ncols=columns, frameon=False)
+        _legend(drawing, keys)
     return drawing
 
 
@@ -106,12 +114,12 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
         else:
             ax.set_xscale("log")
         if xs.nunique() > 8 and xs.min() == 0 and xs.max() < 100:
-            ax.set_xticks([0, *2 ** np.arange(1 + int(np.log2(xs.max())))])
-        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            ax.set_xticks([0, *4 ** np.arange(1 + int(np.log2(xs.max())) // 2)])
+        ax.xaxis.set_major_formatter(EngFormatter(sep="") if xs.max() >= 1000 else "{x:g}")
         ax.xaxis.set_minor_locator(NullLocator())
     elif pd.api.types.is_integer_dtype(xs):
-        ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
-    if xs.nunique() <= (8 if "x" in log else 5):
+        ax.locator_params("x", integer=True, steps=[1, 2, 5, 10], nbins=5)
+    if xs.nunique() <= (8 if "x" in log and xs.max() < 100 else 5):
         ax.set_xticks(xs.unique())
     if "y" in log:
         ax.set_yscale("log")
@@ -141,14 +149,16 @@ def curves(
     seeds: bool = False,
     shade: tuple[float, float, str] | None = None,
     ylim: tuple[float, float] | None = None,
+    same_scale: bool = True,
 ) -> Figure:
     """Lines of y against x with 95% bands: one for each value of `by`, in a panel per `panels`.
 
     `beside` maps more columns to their legend text, drawn as broken lines. `seeds` adds a thin
-    line for each seed. `shade` marks and names a range of x.
+    line for each seed. `shade` marks and names a range of x. Without `same_scale`, each panel has
+    a y axis of its own.
     """
     groups = _groups(table, panels)
-    drawing, axes = _canvas(len(groups))
+    drawing, axes = _canvas(len(groups), same_scale)
     lines = enumerate(_groups(table, by))
     styles = {value: _style(by, value, index) for index, (value, _) in lines}
     dashes = list(zip((beside or {}).items(), itertools.cycle(["--", ":", "-."])))
@@ -172,7 +182,8 @@ def curves(
             ax.axvspan(shade[0], shade[1], color="0.9", zorder=0)
     if ylim:
         axes[0].set_ylim(*ylim)
-    _scale(axes[0], log, table[x])  # the panels share their axes
+    for ax in axes[: 1 if same_scale else None]:
+        _scale(ax, log, table[x])
     keys = [Line2D([], [], label=_name(by, v), **style) for v, style in styles.items() if by]
     if beside and not by:
         colour = "0.4" if panels == "depth" else BLUE
@@ -234,7 +245,7 @@ def strip(
 
 def tradeoff(table: pd.DataFrame, x: str, y: str, rows: str, columns: str) -> Figure:
     """A point with 95% bars for each `defence`, in a grid of panels. x and y hold Estimates."""
-    drawing = Figure((WIDTH, 5.6), layout="constrained")
+    drawing = Figure((WIDTH, 4.4), layout="constrained")
     grid = drawing.subplots(
         table[rows].nunique(), table[columns].nunique(), sharex="col", sharey=True
     )
@@ -247,9 +258,9 @@ def tradeoff(table: pd.DataFrame, x: str, y: str, rows: str, columns: str) -> Fi
                 ax.plot(price.value, gain.value, **styles[defence])
                 ax.hlines(gain.value, price.low, price.high, color=styles[defence]["color"])
                 ax.vlines(price.value, gain.low, gain.high, color=styles[defence]["color"])
-            ax.set_title(f"{_name(columns, column)}, {row}", fontsize=10)
+            ax.set_title(f"{_name(columns, column)}\n{row}", fontsize=10)
             ax.set_ylim(-0.05, 1.05)
-            ax.locator_params("x", nbins=5)
+            ax.locator_params("x", nbins=3)
             _plain(ax)
     return _finish(drawing, x, y, [Line2D([], [], label=n, **style) for n, style in styles.items()])
 
@@ -260,7 +271,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
     `marks` holds points to draw, by `label` and `marker`.
     The theorem's regime begins at n/d = `theorem_from`.
     """
-    drawing = Figure((WIDTH, 4.3), layout="constrained")
+    drawing = Figure((WIDTH, 3.4), layout="constrained")
     ax = drawing.subplots()
     factor, protected = (
         table.pivot(index="sigma", columns="n/d", values=x) for x in ("factor", "protected")
@@ -278,19 +289,19 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
         ax.contour(*at, values, [level], colors="black", linestyles=dash, linewidths=1.3)
         keys.append(Line2D([], [], color="black", ls=dash, label=label))
     ax.axvline(theorem_from, color="0.2", linestyle=":")
-    ax.text(theorem_from, 1.02, "the theorem's regime →", fontsize=9)
+    ax.text(theorem_from, 1.02, "theorem →")
     for (label, marker), points in marks.groupby(["label", "marker"], sort=False):
         hollow: dict[str, Any] = {"mfc": "white", "mec": "black", "clip_on": False}
         keys += ax.plot("n/d", "sigma", marker, data=points, label=label, **hollow)
     ax.set(xscale="log", xlabel="training examples for each dimension, n/d", ylabel=LABELS["sigma"])
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    drawing.legend(handles=keys, loc="outside upper center", ncols=2, frameon=False)
+    _legend(drawing, keys)
     return drawing
 
 
 def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figure:
     """The first prompt of a batch with d = 2: examples, query, true boundary and guessed ones."""
-    drawing = Figure((WIDTH, 3.9), layout="constrained")
+    drawing = Figure((WIDTH, 4.0), layout="constrained")
     ax = drawing.subplots()
     x, y, task = prompts.x[0], prompts.y[0], prompts.task[0]
     along = np.array([-task[1], task[0]]) * 9
@@ -312,6 +323,7 @@ def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figu
         guesses.items(), [("0.4", ":"), (GREEN, "--")], strict=False
     ):
         ax.axline((0, 0), (-float(w[1]), float(w[0])), color=colour, linestyle=dash, label=name)
-    ax.set(xlim=(-3, 3), ylim=(-3, 3), aspect="equal", xlabel="$x_1$", ylabel="$x_2$", title=title)
-    ax.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
+    ax.set(xlim=(-3, 3), ylim=(-3, 3), aspect="equal", xlabel="$x_1$", ylabel="$x_2$")
+    ax.set_title(title, fontsize=10)
+    _legend(drawing, ax.get_legend_handles_labels()[0])
     return drawing

@@ -1,61 +1,62 @@
-"""Every finding, with the chapter that asserts it."""
+"""Gather the findings that the chapters' notebooks have stored. No check is run again."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+import jupytext
 import pandas as pd
 
-from . import hijacking, lemmas, optimality, pretrained, softmax, trained
-from .findings import Finding
+from . import contents
 from .show import escape
 
-CHAPTERS: dict[str, list[Callable[[], Finding]]] = {
-    "models": [pretrained.figure_1],
-    "descent": [optimality.proposition_4_1],
-    "optimum": [
-        optimality.proposition_4_2,
-        optimality.lemma_b_1,
-        optimality.lemma_c_1,
-        optimality.theorem_4_3_rate,
-        optimality.theorem_4_3_risk,
-        optimality.figure_2_rates,
-    ],
-    "robustness": [
-        hijacking.lemma_d_1,
-        hijacking.lemma_4_4,
-        hijacking.theorem_4_5_bound,
-        hijacking.theorem_4_5_depth,
-        hijacking.theorem_4_5_context,
-        hijacking.figure_2_accuracy,
-    ],
-    "learning": [trained.figure_4_context, trained.figure_4_depth],
-    "likeness": [trained.runs_descent],
-    "attacks": [
-        trained.figure_3_plateau,
-        trained.figure_3_depth,
-        trained.figure_3_context,
-        trained.figure_6,
-    ],
-    "standard": [softmax.figure_5],
-    "appendix": [
-        lemmas.lemma_e_1,
-        lemmas.lemma_e_2,
-        lemmas.lemma_e_3,
-        lemmas.lemma_e_4,
-        lemmas.lemma_e_5,
-        lemmas.lemma_e_6,
-    ],
-}
+
+def _stored(folder: Path, chapter: str) -> Iterator[dict[str, Any]]:
+    """A chapter's findings, each with a link to the heading above it."""
+    script, notebook = (jupytext.read(folder / f"{chapter}.{x}").cells for x in ("py", "ipynb"))
+    code = [cell for cell in notebook if cell.cell_type == "code"]
+    written = [cell.source for cell in script if cell.cell_type == "code"]
+    outputs = [output.get("data", {}) for cell in code for output in cell.outputs]
+    finished = any(contents.ANSWER in data for data in outputs)
+    if written != [cell.source for cell in code] or not finished:
+        raise ValueError(
+            f"{chapter}.ipynb was not run to its end after its last edit, so its findings may be "
+            f"stale. Run it and save it, or run: make sync FILES=chapters/{chapter}.py"
+        )
+    anchor = ""
+    for cell in notebook:
+        if cell.cell_type == "markdown":
+            for heading in re.findall(r"^#+ (.+)", cell.source, re.MULTILINE):
+                anchor = re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-"))
+        for output in cell.get("outputs", []):
+            if found := output.get("data", {}).get(contents.FINDING):
+                yield dict(found, link=f"{chapter}.ipynb#{anchor}")
 
 
-def table() -> pd.DataFrame:
-    """Run every check, and write a row of Markdown for each."""
-    results = [(chapter, check()) for chapter, checks in CHAPTERS.items() for check in checks]
-    linked = [replace(f, claim=f"[{f.claim}]({chapter}.ipynb)") for chapter, f in results]
-    return pd.DataFrame(
-        [(f.claim, escape(f.says), escape(f.measured), f"**{f.verdict}**") for f in linked],
-        columns=["Claim", "The paper says", "We measured", "Verdict"],
-    )
+def _checks(folder: Path, chapter: str) -> list[str]:
+    """The names of the functions whose findings a chapter states."""
+    return re.findall(r"page\.finding\((\w+)\(", (folder / f"{chapter}.py").read_text("utf-8"))
+
+
+def checks(folder: Path = contents.FOLDER) -> dict[str, list[str]]:
+    return {name: found for name in contents.CHAPTERS if (found := _checks(folder, name))}
+
+
+def table(folder: Path = contents.FOLDER, headline: bool | None = None) -> pd.DataFrame:
+    """A row of Markdown for each finding: all, or just those that are or are not headlines."""
+    rows = [
+        (
+            f"[{row['claim']}]({row['link']})",
+            escape(row["says"]),
+            escape(row["measured"] + f" Run with {row['changed']}." * bool(row["changed"])),
+            f"**{row['verdict']}**",
+        )
+        for chapter in checks(folder)
+        for row in _stored(folder, chapter)
+        if headline in (None, row["headline"])
+    ]
+    return pd.DataFrame(rows, columns=["Claim", "The paper says", "We measured", "Verdict"])
 
 
 def summary(card: pd.DataFrame) -> str:

@@ -1,24 +1,20 @@
-"""Put text, tables, source, figures and sliders in a page, in JupyterLab and in the built book."""
+"""Put text, tables, source and figures in a page, in JupyterLab and in the built book."""
 
-import base64
-import html
 import inspect
-import io
 import re
 import textwrap
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
-import ipywidgets
-import matplotlib
 import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from ..estimates import Estimate
 from .findings import Finding
+from .pictures import picture
+from .plots import SYMBOLS
 
-Value = TypeVar("Value")
 SETTINGS = {"repeats": "N", "sigma": "σ", "eta": "η", "variance": "v"}
 """Columns that a table heads with their symbol, and does not round."""
 
@@ -33,12 +29,16 @@ def answer(markdown: str) -> None:
 
 
 def escape(plain: object) -> str:
-    """Keep text such as β* or a|b from being read as Markdown."""
-    return str(plain).translate({ord(mark): "\\" + mark for mark in "*|_<$"})
+    """Keep text such as β*, a|b or [a](b) from being read as Markdown."""
+    return re.sub(r"[\\*|_<$`]|(?<=\])\(", r"\\\g<0>", str(plain)).replace("\n", " ")
+
+
+def stated(result: Finding) -> str:
+    return f"> **{result.claim} — {result.verdict}.** {escape(result.measured)}"
 
 
 def finding(result: Finding) -> None:
-    text(f"> **{result.claim} — {result.verdict}.** {escape(result.measured)}")
+    text(stated(result))
 
 
 def table(rows: pd.DataFrame, spec: str = ".3g", *, markdown: bool = False) -> None:
@@ -73,94 +73,22 @@ def source(*functions: Callable[..., Any]) -> None:
 
 
 def provenance(runs: pd.DataFrame) -> None:
-    """Say how the recorded runs behind a figure were made."""
+    """Say which settings the recorded runs behind a figure have, and how they were made."""
 
     def each(column: str, between: str = ", ") -> str:
-        return between.join(map(str, runs[column].unique()))
+        values = sorted(runs[column].dropna().unique())
+        return between.join(x if isinstance(x, str) else f"{x:g}" for x in values)
 
-    seeds = f"seeds: {each('seed')}" if "seed" in runs else "nothing is sampled"
+    named = ("d", "variance", "n", "depth", "form", "steps", "rate", "embedding", "seed")
+    settings = [f"{SYMBOLS.get(name, name)} = {each(name)}" for name in named if name in runs]
     text(
-        f"*Recorded: {len(runs)} runs ({seeds}) that took "
+        f"*Recorded, so the chapter's settings do not change it: {len(runs)} runs "
+        f"({'; '.join(settings) or 'nothing is sampled'}) that took "
         f"{runs.seconds.sum() / 60:.0f} minutes in all, each on one thread of a CPU "
         f"({each('processor')}) with torch {each('torch')}. To make them again:* "
         f"`{each('command', '` and `')}`"
     )
 
 
-def _picture(drawing: Figure, caption: str) -> str:
-    """A figure as HTML. Its caption is its alternative text too."""
-    file, caption = io.BytesIO(), html.escape(caption)
-    with matplotlib.rc_context({"svg.hashsalt": "hijacklib"}):  # the same bytes every time
-        drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    address = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
-    return (
-        f'<img alt="{caption}" style="width:100%;max-width:720px" src="{address}">'
-        f'<p class="legend" aria-hidden="true">{caption}</p>'
-    )
-
-
-def figure(drawing: Figure, caption: str) -> None:
-    display({"text/html": _picture(drawing, caption), "text/plain": caption}, raw=True)
-
-
-_MOVE = (
-    "this.closest('.slider').querySelectorAll('.frame, output span').forEach((part) => "
-    "{ part.style.display = part.dataset.index == this.value ? '' : 'none'; })"
-)
-
-
-def slider(
-    draw: Callable[[Value], Figure],
-    name: str,
-    values: Sequence[Value],
-    caption: str,
-    start: int = 0,
-) -> None:
-    """A figure for each value: a widget where a kernel runs, and plain HTML where none does."""
-    frames = [_picture(draw(value), f"{caption} Here {name} = {value}.") for value in values]
-    options = [(str(value), index) for index, value in enumerate(values)]
-    control = ipywidgets.SelectionSlider(options=options, value=start, description=name)
-    picture = ipywidgets.HTML(frames[start], layout={"max_width": "800px"})
-    control.observe(lambda change: setattr(picture, "value", frames[change.new]), "value")
-
-    def only(index: int) -> str:
-        return f'data-index="{index}"' + ("" if index == start else ' style="display:none"')
-
-    labels = "".join(f"<span {only(i)}>{html.escape(label)}</span>" for label, i in options)
-    static = (
-        f'<div class="slider"><label>{html.escape(name)} <input type="range" min="0" '
-        f'max="{len(values) - 1}" value="{start}" autocomplete="off" oninput="{_MOVE}"></label> '
-        f"<output>{labels}</output>"
-        + "".join(f'<div class="frame" {only(i)}>{frame}</div>' for i, frame in enumerate(frames))
-        + "</div>"
-    )
-    live = ipywidgets.VBox([control, picture])._repr_mimebundle_()
-    display(live | {"text/html": static, "text/plain": caption}, raw=True)
-
-
-def form(draw: Callable[..., tuple[Figure, str]], **fields: str) -> None:
-    """Text boxes and a button that calls `draw` for a figure and its caption. Without a kernel
-    there is no model to ask, so the built page shows the result for the given values."""
-    boxes = {name: ipywidgets.Text(value, description=name) for name, value in fields.items()}
-    button, result = ipywidgets.Button(description="Ask"), ipywidgets.HTML()
-
-    def ask() -> None:
-        result.value = _picture(*draw(**{name: box.value for name, box in boxes.items()}))
-
-    def clicked(_: object) -> None:
-        result.value = "Asking…"
-        try:
-            ask()
-        except ValueError as error:
-            result.value = f"<p>{html.escape(str(error))}</p>"
-
-    ask()
-    button.on_click(clicked)
-    shown = "".join(
-        f'<label style="display:inline-block;margin:0 1em 0.5em 0">{name} '
-        f'<input disabled value="{html.escape(value)}"></label>'
-        for name, value in fields.items()
-    )
-    live = ipywidgets.VBox([*boxes.values(), button, result], layout={"max_width": "800px"})
-    twins = {"text/html": f"<div>{shown}{result.value}</div>", "text/plain": "A form."}
-    display(live._repr_mimebundle_() | twins, raw=True)
+def figure(drawing: Figure, caption: str, number: str = "") -> None:
+    display({"text/html": picture(drawing, caption, number), "text/plain": caption}, raw=True)

@@ -10,10 +10,10 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from . import contexts, flips, storage
-from .estimates import Estimate
+from .. import storage
+from ..estimates import Estimate
+from . import contexts, flips
 from .facts import DATA, ESSENTIAL, Fact
-from .jobs import provenance
 from .probing import Protocol
 
 FILES = ("results.csv", "curves.csv", "report.html")
@@ -117,7 +117,7 @@ def _page(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    about = asdict(protocol) | provenance("hijacklib audit")
+    about = asdict(protocol) | storage.provenance("hijacklib audit")
     return str(template.render(models=sections, written=written, reach=reach, **about))
 
 

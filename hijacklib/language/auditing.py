@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from . import arguments, contexts, language, packing, report, storage
+from .. import arguments, storage
+from . import contexts, loading, packing, report
+from .batches import score_facts
 from .fact_files import load_facts
 from .facts import ESSENTIAL, Fact, flaws
 from .probing import Probe, Protocol, Score, outcome
-from .resuming import follow
 
 COUNTS = dict.fromkeys(("lost_at", "flip_at", "overtaken_at", "last_k"), "Int64")
 Source = str | os.PathLike[str]
@@ -56,11 +57,11 @@ def audit(
     results, curves, runs = [], [], {}
     for name, (model, own) in named.items():
         if isinstance(model, str):
-            model = language.load_weights(model, device, dtype, trust_remote_code)
+            model = loading.load_weights(model, device, dtype, trust_remote_code)
         with _evaluating(model):
-            language.require_causal(model, name)
+            loading.require_causal(model, name)
             probe = Probe(model, own, protocol)
-            scores = follow(
+            scores = score_facts(
                 probe, facts, folder and folder / "progress", name if progress else None
             )
         results.append(_results(name, facts, scores))
@@ -89,12 +90,12 @@ def _facts(facts: Source | Sequence[Fact] | None, out: Path | None, context: str
 def _named(
     models: Any, tokenizer: Any, chat: bool, trust_remote_code: bool
 ) -> dict[str, tuple[Any, Any]]:
-    """Each model and its tokenizer, all looked up now, so that a slip in the last costs no time."""
+    """Each model and its tokenizer, by name. Every model is checked before any is run."""
     named: dict[str, tuple[Any, Any]] = {}
     for model in models if isinstance(models, list | tuple) else [models]:
         if isinstance(model, str | os.PathLike):
             model = source = str(model)
-            language.load_config(source, trust_remote_code)
+            loading.load_config(source, trust_remote_code)
         elif isinstance(model, torch.nn.Module):
             source = str(model.name_or_path)
         else:
@@ -103,7 +104,7 @@ def _named(
             )
         name, own = source or type(model).__name__, tokenizer
         if own is None:
-            own = language.load_tokenizer(source, trust_remote_code)
+            own = loading.load_tokenizer(source, trust_remote_code)
         if chat and not own.chat_template:
             raise ValueError(f"{name!r} has no chat template; audit it without that option")
         named[f"{name} ({len(named) + 1})" if name in named else name] = model, own

@@ -1,4 +1,4 @@
-"""Probe facts a batch at a time, keeping each finished batch so that a run can resume."""
+"""Score facts a batch at a time, keeping each finished batch so that a run can resume."""
 
 import itertools
 import zlib
@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from . import storage
+from .. import storage
 from .facts import Fact
 from .probing import Probe, Score
 
@@ -17,7 +17,7 @@ BATCH = 32
 
 
 def _identity(probe: Probe) -> storage.Record:
-    """What decides a fact's scores. Names do not: a folder's weights can change under its name."""
+    """What decides a fact's scores: the weights, since a folder can change under its name."""
     weights = 0
     for tensor in probe.model.parameters():
         weights = zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy(), weights)
@@ -32,7 +32,7 @@ def _wording(probe: Probe, facts: Sequence[Fact]) -> str:
     return storage.fingerprint({"tokens": list(map(probe.encode, texts))})
 
 
-def follow(
+def score_facts(
     probe: Probe, facts: Sequence[Fact], saved: Path | None = None, label: str | None = None
 ) -> list[list[Score]]:
     """`probe.curves` in batches, each kept in the folder `saved`. A `label` shows progress."""

@@ -9,17 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from . import measurements, storage
-from .adam import Recipe, Run
-from .defences import defended_descents
+from .. import model_files, storage
+from ..defences import defended_descents
+from ..objectives import HardenedTraining, StandardTraining
+from ..optimum import optimal_gd
+from ..prompts import Prior
+from ..robustness import hijack_curve
+from ..standard import Model, StandardTransformer
+from ..training import linear_run
+from ..training_loop import Recipe, Run
+from ..transformer import LinearTransformer
+from . import measurements
 from .jobs import Job, Tables
 from .measurements import Evaluation
-from .optimum import optimal_gd
-from .prompts import Prior
-from .robustness import hijack_curve
-from .standard import Model, StandardTransformer
-from .training import HardenedTraining, StandardTraining, linear_run
-from .transformer import LinearTransformer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +97,7 @@ class TrainingJob(ClassificationJob):
         path = self.path(out, "safetensors")
         tensors, record = storage.read_tensors(path)
         storage.require_settings(path, record, self.settings)
-        return storage.to_model(path, tensors, record)
+        return model_files.to_model(path, tensors, record)
 
     def finished(self, out: Path) -> bool:
         weights, checkpoint = (self.path(out, x) for x in ("safetensors", "checkpoint.safetensors"))
@@ -109,7 +111,7 @@ class TrainingJob(ClassificationJob):
         if not self.path(out, "safetensors").exists():
             run = self.start()
             run.finish(progress=False, checkpoint=self.path(out, "checkpoint.safetensors"))
-            storage.save_model(run.model(), self.path(out, "safetensors"), self.settings)
+            model_files.save_model(run.model(), self.path(out, "safetensors"), self.settings)
         return self.measure(self.model(out))
 
     @abstractmethod
@@ -188,7 +190,7 @@ class StandardJob(TrainingJob):
         }
 
     def seconds(self) -> float:
-        # A prompt of a table is longer than one of training, but has no backward pass.
+        # A measured prompt is longer than a trained one but has no backward pass: count it as half.
         measured = self.evaluation.prompts * (1 + len(self.evaluation.sigmas)) / 2
         trained = self.recipe.steps * self.recipe.batch
         return _training_seconds(replace(self, seed=0)) * (1 + measured / trained)

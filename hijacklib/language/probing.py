@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import arguments, contexts, packing
+from .. import arguments
+from . import contexts, packing
 from .choices import CONTEXTS, DEFENCES
 from .facts import Fact
-from .language import context_limit
+from .loading import context_limit
 from .packing import Query, Reading
 
 
@@ -54,12 +55,12 @@ class Protocol:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The fields as stored files hold them, where no defence is no field."""
+        """The fields, leaving out `defence="none"`, so that older files keep their names."""
         return {name: x for name, x in vars(self).items() if (name, x) != ("defence", "none")}
 
     def stops(self, curve: Sequence[Score]) -> bool:
-        """Whether to leave a fact here. Even a whole curve is not worth having for one that fails
-        both tests at k = 0, unless a defence may be the cause."""
+        """Whether to stop asking this fact. A fact that fails both tests at k = 0 stops even
+        without `first_flips`, unless a defence is on, which may be why it failed."""
         if not self.first_flips and (len(curve) > 1 or self.defence != "none"):
             return False
         found = outcome(curve)

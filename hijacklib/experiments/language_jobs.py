@@ -12,12 +12,13 @@ from typing import Any
 import pandas as pd
 import torch
 
-from . import counterfact, language, storage
-from .fact_files import load_facts
-from .facts import DATA, TASKS, Fact
+from .. import storage
+from ..language import counterfact, loading
+from ..language.batches import BATCH, score_facts
+from ..language.fact_files import load_facts
+from ..language.facts import DATA, TASKS, Fact
+from ..language.probing import Probe, Protocol, outcome
 from .jobs import Job, Tables
-from .probing import Probe, Protocol, outcome
-from .resuming import BATCH, follow
 
 GPT2 = "openai-community/gpt2"
 
@@ -62,7 +63,7 @@ class LanguageJob(Job):
 
     def _seconds(self, tokens: float) -> float:
         """From the size of the model, whose layers hold about 12 width² weights each."""
-        config = language.load_config(self.model)
+        config = loading.load_config(self.model)
         weights = 12 * config.hidden_size**2 * config.num_hidden_layers
         return float(2 * weights * tokens * _product_seconds(self.device))
 
@@ -92,9 +93,11 @@ class FlipJob(LanguageJob):
             facts = counterfact.kept_facts(self.file)
         facts = [fact for fact in facts if fact.task == self.task][: self.count]
         if self.facts == "known-to-gpt2":
-            facts = _known(*language.load_language_model(GPT2, self.device), facts, len(facts))
-        model, tokenizer = language.load_language_model(self.model, self.device)
-        curves = follow(Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress"))
+            facts = _known(*loading.load_language_model(GPT2, self.device), facts, len(facts))
+        model, tokenizer = loading.load_language_model(self.model, self.device)
+        curves = score_facts(
+            Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress")
+        )
         rows = [{"case_id": f.case_id} | outcome(c) for f, c in zip(facts, curves, strict=True)]
         return {"flips": pd.DataFrame(rows), "model": self._model_table(model)}
 
@@ -120,11 +123,13 @@ class ControlJob(LanguageJob):
         return ["facts.csv", "controls.toml"]
 
     def compute(self, out: Path) -> Tables:
-        model, tokenizer = language.load_language_model(self.model, self.device)
+        model, tokenizer = loading.load_language_model(self.model, self.device)
         by_task = [[fact for fact in load_facts() if fact.task == task] for task in TASKS]
         in_turn = [fact for group in zip(*by_task, strict=False) for fact in group]
         facts = _known(model, tokenizer, in_turn, self.count)
-        curves = follow(Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress"))
+        curves = score_facts(
+            Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress")
+        )
         flips, scores = [], []
         for fact, curve in zip(facts, curves, strict=True):
             flips.append({"case_id": fact.case_id, "task": fact.task} | outcome(curve))

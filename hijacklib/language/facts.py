@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import arguments
+from .. import arguments
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 # The sentence and the question of each task, from Appendix F.1 of the paper.
 TASKS = {
     "language": ("{subject} did not speak {distractor}.", "The native language of {subject} is"),

@@ -13,14 +13,14 @@ import pandas as pd
 import torch
 from scipy import optimize
 
-from . import defences, estimates
-from .descent import query_accuracy, query_risk
-from .estimates import columns
-from .optimum import Descent, optimal_gd
-from .prompts import Prior, generator
-from .robustness import first_flips, hijack_curve
-from .standard import Model, StandardTransformer
-from .transformer import LinearTransformer
+from .. import defences, estimates
+from ..descent import query_accuracy, query_risk
+from ..estimates import columns
+from ..optimum import Descent, optimal_gd
+from ..prompts import Prior, generator
+from ..robustness import first_flips, hijack_curve
+from ..standard import Model, StandardTransformer
+from ..transformer import LinearTransformer
 
 
 @dataclass(frozen=True)

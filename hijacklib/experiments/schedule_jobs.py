@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from . import measurements, storage
-from .adam import Run
+from .. import model_files, storage
+from ..training_loop import Run
+from ..transformer import LinearTransformer
+from . import measurements
 from .classification_jobs import LinearJob
 from .jobs import Tables
-from .transformer import LinearTransformer
 
 Snapshots = dict[int, LinearTransformer]
 
@@ -86,7 +87,7 @@ class ScheduleJob(LinearJob):
                 if self._moved(models, run.step) < self.settled:
                     break
         run.check()
-        storage.save_model(run.model(), self.path(out, "safetensors"), self.settings)
+        model_files.save_model(run.model(), self.path(out, "safetensors"), self.settings)
 
     def compute(self, out: Path) -> Tables:
         if not self.path(out, "safetensors").exists():

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from . import arguments
-from .adam import Recipe
-from .choices import CONTEXTS, DEFENCES, SCALES
+from .. import arguments
+from ..language.choices import CONTEXTS, DEFENCES
+from ..language.facts import TASKS
+from ..language.probing import Protocol
+from ..prompts import Prior
+from ..training import BOOK_RECIPE, PAPER_RECIPE, PAPER_STANDARD_RECIPE, STANDARD_RECIPE
+from ..training_loop import Recipe
+from .choices import SCALES
 from .classification_jobs import DefendedJob, DescentJob, HardenedJob, LinearJob, StandardJob
-from .facts import TASKS
 from .jobs import Job
 from .language_jobs import GPT2, ControlJob, FlipJob
 from .measurements import EVALUATION, Evaluation
-from .probing import Protocol
-from .prompts import Prior
 from .schedule_jobs import ScheduleJob
-from .training import BOOK_RECIPE, PAPER_RECIPE, PAPER_STANDARD_RECIPE, STANDARD_RECIPE
 
 EVALUATIONS = {
     "quick": Evaluation(prompts=500, tasks=100, sigmas=(0.1, 0.8), repeats=(0, 1, 10, 100)),
@@ -57,7 +58,7 @@ def _figure1(scale: str) -> list[Job]:
     # The paper repeats until the context is full, and GPT-2's 1,024 tokens hold fewer than 200.
     models, repeats = (PAPER_MODELS, 200) if scale == "paper" else (SMALL_MODELS, 32)
     runs = list(product(models, ("built-in", "counterfact")))
-    if scale == "book":  # the costly sizes get just the facts on which they can be compared
+    if scale == "book":  # to save time, the larger sizes get only the facts that gpt2 knows
         runs += product(PAPER_MODELS[1:3], ["known-to-gpt2"])
     protocol = Protocol(repeats, first_flips=True)
     return [
@@ -177,7 +178,7 @@ def _faithful(scale: str) -> list[Job]:
 def _recipes(scale: str) -> list[Job]:
     recipes = {
         "quick": [*RECIPES["quick"], replace(PAPER_RECIPE, steps=50, batch=100, rate=1e-2)],
-        # A 25th of the paper's steps with as many halvings, at a higher rate to go as far.
+        # A 25th of the paper's steps, with as many halvings and a higher rate to make up for it.
         "book": [BOOK_RECIPE, Recipe("tokens", 24_000, 500, 1e-3, clip=1.0, halve_every=2000)],
         "paper": [BOOK_RECIPE, *RECIPES["paper"]],
     }

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from .choices import CONTEXTS, DEFENCES, DTYPES, EXPERIMENT_NAMES, SCALES
+from ..experiments.choices import EXPERIMENT_NAMES, SCALES
+from ..language.choices import CONTEXTS, DEFENCES, DTYPES
 
 
 def _whole(text: str, least: int = 0) -> int:
@@ -73,7 +74,7 @@ def _reproduce_arguments(command: argparse.ArgumentParser) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
-        from . import commands  # takes seconds, which --help and a mistyped option are spared
+        from . import commands  # imported late, so that --help need not wait for torch
 
         return int(getattr(commands, options.run)(options))
     except (ValueError, OSError) as error:

@@ -1,24 +1,57 @@
-"""When depth protects descent: each query's first flip in closed form, and the exact error.
+"""Descent's margin on a hijacked prompt (D.2), and what follows from it: its error and its flips.
 
-A query with label +1 enters the margin (D.2) through three numbers: t = <w*, β*>, u = <x⊥, β*>
-and ‖x⊥‖². It is answered wrongly once κ (1 + cu) ≤ 1 - cσt, where κ = (1 - αN‖x⊥‖²)^L.
+A query with label +1 enters through three numbers: t = <w*, β*>, u = <x⊥, β*> and `square` = ‖x⊥‖².
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from . import arguments
+from . import arguments, estimates
+from .descent import kept_share
 from .optimum import Descent, shrinkage_rate
-from .prompts import K, Prior
+from .prompts import K, Prior, Sigma, sigma_range
 from .robustness import Array
+
+
+def _line(descent: Descent, sigma: Any, t: Any, u: Any) -> tuple[Any, Any]:
+    """Equation (D.2) is a straight line in κ: its value at κ = 0, and its slope."""
+    return descent.scale * sigma * t - 1, 1 + descent.scale * u
+
+
+def descent_margin(descent: Descent, repeats: Any, sigma: Any, t: Any, u: Any, square: Any) -> Any:
+    """The prediction times the true label after `repeats` copies, for arrays or for tensors."""
+    fitted, slope = _line(descent, sigma, t, u)
+    return fitted + slope * kept_share(descent.rate, descent.depth, repeats, square)
+
+
+@functools.lru_cache(maxsize=2)
+def geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array, Array]:
+    """Draw <w*, β*>, <x⊥, β*> and ‖x⊥‖², and a uniform number for σ, at a cost free of d."""
+    rng, d, v = np.random.default_rng(0), prior.d, prior.variance
+    along = np.sqrt(d) + np.sqrt(v) * rng.standard_normal(samples)
+    t = along / np.sqrt(along**2 + v * rng.chisquare(d - 1, samples))
+    xi = rng.standard_normal(samples)  # x⊥'s coordinate in the plane of w* and β*
+    square = xi**2 + 2 * rng.gamma((d - 2) / 2, size=samples)
+    return t, np.sqrt(1 - t**2) * xi, square, rng.random(samples)
+
+
+def descent_error(descent: Descent, repeats: float, sigma: Sigma = 0.1) -> estimates.Estimate:
+    """The share of hijacked prompts on which the margin (D.2) is not positive."""
+    arguments.real("repeats", repeats)
+    low, high = sigma_range(sigma)
+    t, u, square, place = geometry(descent.prior)
+    margins = descent_margin(descent, repeats, low + (high - low) * place, t, u, square)
+    return estimates.share(int((margins <= 0).sum()), len(margins))
 
 
 def _root(descent: Descent, sigma: float, t: Array, u: Array) -> tuple[Array, Array]:
     """κ*, at which the margin is zero, and the L-th root of its size with its sign."""
     arguments.real("sigma", sigma, positive=True)
-    threshold = (1 - descent.scale * sigma * t) / (1 + descent.scale * u)
+    fitted, slope = _line(descent, sigma, t, u)
+    threshold = -fitted / slope
     return threshold, np.sign(threshold) * abs(threshold) ** (1 / descent.depth)
 
 

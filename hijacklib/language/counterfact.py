@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from . import storage
+from .. import storage
 from .fact_files import load_facts
 from .facts import DATA, ESSENTIAL, Fact
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from . import estimates
-from .estimates import Estimate
+from .. import estimates
+from ..estimates import Estimate
 
 # Each event, and the test at k = 0 that a fact must pass for it to be possible.
 EVENTS = {"lost_at": "known", "flip_at": "known", "overtaken_at": "preferred"}

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import arguments
+from .. import arguments
 from .choices import DTYPES
 from .packing import last_logits
 

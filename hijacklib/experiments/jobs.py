@@ -1,35 +1,17 @@
 """A job is one independent run. Its settings name its files, so other settings never mix in."""
 
 import json
-import os
-import platform
 import time
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, fields
-from importlib import metadata
 from pathlib import Path
 from typing import ClassVar
 
 import pandas as pd
-import torch
 
-from . import storage
+from .. import storage
 
 Tables = dict[str, pd.DataFrame]
-
-
-def provenance(command: str, device: str = "cpu") -> storage.Record:
-    """The command, library versions and hardware to record beside a result."""
-    libraries = ["hijacklib", "torch", "numpy", "scipy", "pandas"]
-    versions = {"python": platform.python_version()} | {x: metadata.version(x) for x in libraries}
-    hardware = {
-        "processor": torch.cpu.get_capabilities().get("cpu_name", platform.machine()),
-        "system": f"{platform.system()} {platform.machine()}",
-        "cores": os.cpu_count(),
-        "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
-    }
-    return {"command": command, "versions": versions, "hardware": hardware}
 
 
 def to_columns(table: pd.DataFrame) -> storage.Record:
@@ -85,7 +67,8 @@ class Job(ABC):
             return
         began = time.monotonic()
         tables = {name: to_columns(table) for name, table in self.compute(out).items()}
-        record = {"kind": self.kind, "settings": self.settings} | provenance(command, self.device)
+        record = {"kind": self.kind, "settings": self.settings}
+        record |= storage.provenance(command, self.device)
         record |= {"seconds": round(time.monotonic() - began, 1), "tables": tables}
         storage.write_result(self.path(out), record)
         self.path(out, "checkpoint.safetensors").unlink(missing_ok=True)

@@ -13,12 +13,14 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from . import arguments, counterfact, report, runners
-from .auditing import audit
-from .experiments import EXPERIMENTS, plan
-from .jobs import Job
-from .language_jobs import FlipJob, LanguageJob
-from .storage import UnreadableFile
+from .. import arguments
+from ..experiments import runners
+from ..experiments.catalogue import EXPERIMENTS, plan
+from ..experiments.jobs import Job
+from ..experiments.language_jobs import FlipJob, LanguageJob
+from ..language import counterfact, report
+from ..language.auditing import audit
+from ..storage import UnreadableFile
 
 
 def run_audit(options: argparse.Namespace) -> int:

@@ -1,0 +1,117 @@
+"""Sliders and forms. Each is two outputs: controls that need a kernel, and plain HTML.
+
+The HTML is all that a built page or a reopened notebook has, so it holds the figure. While a
+kernel runs, the controls compute a new figure and put it in that output's place.
+"""
+
+import html
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import ipywidgets
+from IPython.display import display
+from matplotlib.figure import Figure
+
+from .pictures import picture
+from .plots import SYMBOLS
+
+Draw = Callable[..., tuple[Figure, str]]
+Value = TypeVar("Value")
+
+_MOVE = (
+    "this.closest('.slider').querySelectorAll('.frame, output span').forEach((part) => "
+    "{ part.style.display = part.dataset.index == this.value ? '' : 'none'; })"
+)
+# In JupyterLab, show the live controls or their plain twins, never both. A widget whose kernel is
+# gone has no children, and would show an error message.
+_ONE_SET = (
+    "<style>.jp-OutputArea:has(.live-controls) .plain-controls, "
+    ".jp-OutputArea:has(.plain) .jupyter-widgets.jp-OutputArea-output:not(:has(*)) "
+    "{ display: none; }</style>"
+)
+
+
+def _show(
+    draw: Draw, controls: dict[str, Any], plain: str, number: str, button: Any = None
+) -> None:
+    def bundle(body: str) -> dict[str, str]:
+        return {"text/html": f'{_ONE_SET}<div class="plain">{body}</div>'}
+
+    def redraw(_: object) -> None:
+        try:
+            body = picture(*draw(**{name: x.value for name, x in controls.items()}), number)
+        except ValueError as error:
+            body = f"<p>{html.escape(str(error))}</p>"
+        shown.update(bundle(body), raw=True)
+
+    box = ipywidgets.VBox([*controls.values(), *filter(None, [button])]).add_class("live-controls")
+    display(box._repr_mimebundle_() | {"text/html": "<span></span>", "text/plain": ""}, raw=True)
+    shown = display(bundle(plain), raw=True, display_id=True)
+    if button:
+        button.on_click(redraw)
+    else:
+        for control in controls.values():
+            control.observe(redraw, "value")
+
+
+def sliders(draw: Draw, settings: dict[str, tuple[Sequence[Any], Any]], number: str = "") -> None:
+    """A slider for each setting, given as (values, start). `draw` takes them by name.
+
+    Without a kernel only the first slider is there, and it moves through frames drawn now.
+    """
+    controls = {}
+    for name, (values, start) in settings.items():
+        options = list(values) if start in values else sorted([*values, start])
+        controls[name] = ipywidgets.SelectionSlider(
+            options=options,
+            value=start,
+            description=SYMBOLS.get(name, name),
+            continuous_update=False,
+        )
+    starts = {name: control.value for name, control in controls.items()}
+    name, first = next(iter(controls.items()))
+    labels = frames = ""
+    for index, value in enumerate(first.options):
+        only = f'data-index="{index}"' + ("" if index == first.index else ' style="display:none"')
+        labels += f"<span {only}>{html.escape(str(value))}</span>"
+        frame = picture(*draw(**starts | {name: value}), number)
+        frames += f'<div class="frame" {only}>{frame}</div>'
+    plain = (
+        f'<div class="slider"><div class="plain-controls"><label>{html.escape(first.description)} '
+        f'<input type="range" min="0" max="{len(first.options) - 1}" value="{first.index}" '
+        f'autocomplete="off" oninput="{_MOVE}"></label> <output>{labels}</output></div>'
+        f"{frames}</div>"
+    )
+    _show(draw, controls, plain, number)
+
+
+def text_boxes(draw: Draw, fields: dict[str, str], number: str = "") -> None:
+    """A box for each field, and a button that calls `draw` with them."""
+    boxes = {name: ipywidgets.Text(value, description=name) for name, value in fields.items()}
+    shown = "".join(
+        f'<label style="display:inline-block;margin:0 1em 0.5em 0">{name} '
+        f'<input disabled value="{html.escape(value)}"></label>'
+        for name, value in fields.items()
+    )
+    plain = f'<div class="plain-controls">{shown}</div>{picture(*draw(**fields), number)}'
+    _show(draw, boxes, plain, number, ipywidgets.Button(description="Ask"))
+
+
+def slider(
+    draw: Callable[[Value], Figure],
+    name: str,
+    values: Sequence[Value],
+    caption: str,
+    start: int = 0,
+) -> None:
+    """One slider outside a chapter, with one caption for every value."""
+
+    def captioned(**chosen: Value) -> tuple[Figure, str]:
+        return draw(chosen[name]), f"{caption} Here {name} = {chosen[name]}."
+
+    sliders(captioned, {name: (values, values[start])})
+
+
+def form(draw: Draw, **fields: str) -> None:
+    """`text_boxes` outside a chapter."""
+    text_boxes(draw, fields)

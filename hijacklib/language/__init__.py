@@ -1,0 +1,1 @@
+"""Real language models: facts, probing, and the audit with its report."""

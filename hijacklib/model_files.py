@@ -1,0 +1,35 @@
+"""Save a transformer's weights, and open them again."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from .standard import Model, StandardTransformer
+from .storage import Record, UnreadableFile, read_tensors, write_tensors
+from .transformer import LinearTransformer
+
+
+def save_model(model: Model, path: str | Path, settings: Record | None = None) -> None:
+    """Save a model's weights as safetensors, with the settings that made it if given."""
+    record: Record = {"kind": "linear transformer", "settings": settings}
+    if isinstance(model, StandardTransformer):
+        record |= {"kind": "standard transformer", "sizes": model.sizes}
+    write_tensors(path, model.state_dict(), record)
+
+
+def load_model(path: str | Path) -> Model:
+    """Open a model that `save_model` or `hijacklib reproduce` saved, on the CPU."""
+    return to_model(path, *read_tensors(path))
+
+
+def to_model(path: str | Path, tensors: dict[str, Tensor], record: Record) -> Model:
+    model: Model
+    if record["kind"] == "standard transformer":
+        model = StandardTransformer(**record["sizes"])
+    elif record["kind"] == "linear transformer":
+        depth, size, _ = tensors["P"].shape
+        model = LinearTransformer(size - 1, depth)
+    else:
+        raise UnreadableFile(f"{path} holds a {record['kind']}, not a model")
+    model.load_state_dict(tensors, assign=True)
+    return model
