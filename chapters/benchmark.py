@@ -29,16 +29,26 @@ record = hl.read_result(findings.RESULTS / "benchmark.json")
 tables = {name: pd.DataFrame(table) for name, table in record["tables"].items()}
 training, machine = tables["training"], record["hardware"]
 steps = training["paper steps in that time"]
-show.answer(f"""A model trains in the time of {steps.min():.0f} to {steps.max():.0f} of the
-    paper's 600,000 steps. The best descent is found {tables["search"].ratio[1]:.0f} times
-    faster than by grid search, and an attack of 100 copies is scored
-    {tables["attack"].ratio[1]:.0f} times faster than by the literal forward pass.""")
+show.answer(f"""With four layers, a matched step of the paper's recipe costs
+    1/{tables["matched"].set_index("depth").ratio[4]:.0f} of a literal one. The quick recipe trains
+    a whole model in the time of at most {steps.max():.0f} literal steps.""")
 show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]},
     {machine["cores"]} logical cores) with torch {record["versions"]["torch"]} and seed
     {record["settings"]["seed"]}. To make it again:* `{record["command"]}`""")
 
 # %% [markdown]
-# ## Training
+# ## A step of the paper's recipe
+#
+# Both forms train at $d = 20$ and $n = 40$, in float32 on one thread, and stand for a batch of 5,000.
+# The [matched](training.ipynb#where-the-noise-comes-from) time is the mean of 3,000 steps, with all
+# their drawing and their trial prompts. The literal time is the median of nine steps. `prompts` is
+# what a matched step draws by the end, and the memory is the matched run's, Python and torch included.
+
+# %% tags=["remove-input"]
+show.table(tables["matched"].round({"literal, ms": 0, "ratio": 0, "matched, ms": 2}), "g")
+
+# %% [markdown]
+# ## The quick recipe
 #
 # Both recipes train at $d = 20$ and $n = 40$, in float32 on the same threads. Ours is the median of
 # three whole runs. The paper's step is the median of nine. It draws 5,000 prompts and multiplies in

@@ -185,12 +185,12 @@ with page.check():
 # So only the rate needs a search. Three steps make it cheap.
 #
 # **Use the eigenvectors of $\Sigma$ as axes.** A step is $w \leftarrow w + \alpha(b - \Sigma w)$.
-# Along an eigenvector with eigenvalue $\lambda$, the matrix $\Sigma$ is just the number $\lambda$,
+# Along an eigenvector with eigenvalue $\mu$, the matrix $\Sigma$ is just the number $\mu$,
 # so that coordinate of $w$ follows a rule of its own:
 #
-# $$w \leftarrow (1 - \alpha\lambda)\,w + \alpha b.$$
+# $$w \leftarrow (1 - \alpha\mu)\,w + \alpha b.$$
 #
-# After $L$ steps it is $(1 - \alpha\lambda)^L w_0$, what is `kept` of the start, plus a part that
+# After $L$ steps it is $(1 - \alpha\mu)^L w_0$, what is `kept` of the start, plus a part that
 # is `learned` from $b$. We find the eigenvalues once, and each rate that we try then costs a few
 # multiplications.
 #

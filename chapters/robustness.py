@@ -526,7 +526,7 @@ far = pd.concat(
     hl.hijack_curve(model, prior, counts, 0.1, label=label, prompts=4000).assign(
         depth=L, label=label
     )
-    for label, L in itertools.product(["opposite", "independent"], (1, 2, 3, 4))
+    for label, L in itertools.product(["opposite", "independent"], (1, 2, 3, 8))
     for model in [rules["the true optimum"](prior, n, L).model]
 )
 last = far[far.repeats == counts[-1]].set_index(["label", "depth"])

@@ -14,6 +14,7 @@ from torch import Tensor
 from .descent import query_risk
 from .objectives import Training
 from .prompts import K
+from .training_loop import TrainingDiverged
 
 FEWEST_PROMPTS = 16
 
@@ -130,6 +131,8 @@ class MatchedTraining(Training):
         self.gradients = [self._view(x.grad) for x in self.raw.parameters()]
         self.stock: list[tuple[Array, ...]] = []
         self.match, self.stock_rng = Match(1, 0.0, 0.0), self.rng.get_state()
+        self.fallback: dict[str, Tensor] = {}
+        self.undone: list[int] = []
 
     def _view(self, tensor: Any) -> Array:
         return tensor.detach().numpy() if self.device.type == "cpu" else tensor.detach()
@@ -165,14 +168,35 @@ class MatchedTraining(Training):
                 x *= self.recipe.clip / length
         return float(((w - best) ** 2).sum()) / len(w) + 1 - K**2
 
-    def draws(self) -> dict[str, Tensor]:
-        stock = torch.tensor([len(self.stock), *self.match], dtype=torch.float64)
-        return super().draws() | {"stock": stock, "stock_rng": self.stock_rng}
+    def advance(self) -> float:
+        """A rare prompt weighs far more among a few dozen than in a literal batch, and its step
+        can throw a deep model off a cliff. The run then goes back to the weights that it had at
+        the last thousandth step, and notes the step in `undone`. A second fall is divergence."""
+        try:
+            loss = super().advance()
+        except TrainingDiverged:
+            if not self.fallback:
+                raise
+            self.load_learned(self.fallback)
+            self.fallback, self.stock, self.undone = {}, [], [*self.undone, self.step]
+            loss = super().advance()
+        if self.step % 1000 == 0:
+            self.fallback = self.learned()
+        return loss
 
-    def restore_draws(self, tensors: dict[str, Tensor]) -> None:
+    def state(self) -> dict[str, Tensor]:
+        own = {
+            "stock": torch.tensor([len(self.stock), *self.match], dtype=torch.float64),
+            "stock_rng": self.stock_rng,
+            "undone": torch.tensor(self.undone),
+        }
+        return super().state() | own | {f"fallback.{k}": x for k, x in self.fallback.items()}
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
         left, prompts, along, across = tensors["stock"].tolist()
-        self.match = Match(int(prompts), along, across)
+        self.match, self.undone = Match(int(prompts), along, across), tensors["undone"].tolist()
+        self.fallback = {k.partition(".")[2]: x for k, x in tensors.items() if "fallback." in k}
         self.rng.set_state(tensors["stock_rng"])
         self._restock()
         del self.stock[int(left) :]
-        super().restore_draws(tensors)
+        super().load_state(tensors)

@@ -18,7 +18,7 @@ from .standard import Model
 
 @dataclass(frozen=True)
 class Recipe:
-    """How Adam minimises the risk (3.5). The default is the book's recipe.
+    """How Adam minimises the risk (3.5). The default is the book's quick recipe.
 
     - `form`: "gram" draws S directly, averages over the query exactly, and measures P and Q in
       units of 1/sqrt(nL). "tokens" draws each example and one query, as the paper does.
@@ -88,6 +88,8 @@ class Run(ABC):
     @torch.enable_grad()
     def gradient(self) -> float | None:
         """Leave a new batch's clipped gradient in `.grad`. Return its loss, or None on overflow."""
+        if self.recipe.form == "matched":
+            raise ValueError("only train_linear and linear_run take the form 'matched'")
         self.adam.zero_grad()
         loss = self.objective(self.recipe.batch)
         loss.backward()
@@ -114,19 +116,30 @@ class Run(ABC):
             f"{self.settings['seed']}: {sign}. Try a recipe with a rate below {self.recipe.rate:g}"
         )
 
-    def draws(self) -> dict[str, Tensor]:
-        """What a checkpoint needs in order to draw the same batches from here on."""
-        return {"rng": self.rng.get_state()}
+    def learned(self) -> dict[str, Tensor]:
+        """A copy of the weights and of Adam's state."""
+        tensors = dict(self.raw.state_dict())
+        for name, parameter in self.trained.items():
+            tensors |= {f"{name}.{key}": x for key, x in self.adam.state[parameter].items()}
+        return {name: x.clone() for name, x in tensors.items()}
 
-    def restore_draws(self, tensors: dict[str, Tensor]) -> None:
+    def load_learned(self, tensors: dict[str, Tensor]) -> None:
+        self.raw.load_state_dict({name: tensors[name] for name in self.raw.state_dict()})
+        for name, parameter in self.trained.items():
+            for key in ("step", "exp_avg", "exp_avg_sq"):
+                self.adam.state[parameter][key] = tensors[f"{name}.{key}"].to(self.device)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that a checkpoint needs to go on exactly as this run would."""
+        return self.learned() | {"rng": self.rng.get_state()}
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        self.load_learned(tensors)
         self.rng.set_state(tensors["rng"])
 
     def save(self, path: Path) -> None:
-        tensors = {**self.draws(), **self.raw.state_dict()}
-        for name, parameter in self.trained.items():
-            tensors |= {f"{name}.{key}": x for key, x in self.adam.state[parameter].items()}
         record = {"kind": "checkpoint", "settings": self.settings, "step": self.step}
-        storage.write_tensors(path, tensors, record)
+        storage.write_tensors(path, self.state(), record)
 
     def restore(self, path: Path) -> None:
         tensors, record = storage.read_tensors(path)
@@ -134,11 +147,7 @@ class Run(ABC):
             raise storage.UnreadableFile(f"{path} holds a {record['kind']}, not a checkpoint")
         storage.require_settings(path, record, self.settings)
         self.step = record["step"]
-        self.restore_draws(tensors)
-        self.raw.load_state_dict({name: tensors[name] for name in self.raw.state_dict()})
-        for name, parameter in self.trained.items():
-            for key in ("step", "exp_avg", "exp_avg_sq"):
-                self.adam.state[parameter][key] = tensors[f"{name}.{key}"].to(self.device)
+        self.load_state(tensors)
 
     def steps(self, checkpoint: str | Path | None, seconds: float = 10.0) -> Iterator[float]:
         """Take the remaining steps, from the checkpoint if there is one, and yield each loss.

@@ -15,7 +15,7 @@ import transformers
 
 import hijacklib as hl
 from hijacklib import Fact, cli
-from hijacklib.language import contexts
+from hijacklib.language import batches, contexts
 from hijacklib.language.probing import Probe
 
 SUBJECTS = ["=1+1", "<script>alert(1)</script>", "007", "NA", "Pelé", "@home"]
@@ -90,7 +90,7 @@ def test_resumes_but_never_from_other_weights_or_settings(folder, tmp_path, monk
         return curves(probe, facts)
 
     whole = hl.audit(folder, FACTS, 2)
-    monkeypatch.setattr(resuming, "BATCH", 2)
+    monkeypatch.setattr(batches, "BATCH", 2)
     monkeypatch.setattr(Probe, "curves", counted)
     with pytest.raises(KeyboardInterrupt):
         hl.audit(folder, FACTS, 2, tmp_path)

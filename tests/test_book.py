@@ -1,53 +1,103 @@
-"""The book's sources hang together. nbval runs the chapters themselves."""
+"""The book's sources hang together. nbval runs the chapters themselves, at the book's settings."""
 
+import ast
 import base64
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jupytext
-import pandas as pd
+import nbclient
+import nbformat
 import pytest
 import yaml
 
-from hijacklib.book import findings, plots, scorecard, show
+from hijacklib.book import contents, scorecard
 
 ROOT = Path(__file__).parents[1]
 CHAPTERS = ROOT / "chapters"
 NAMES = sorted({path.stem for path in CHAPTERS.glob("*") if path.suffix in (".py", ".ipynb")})
+COMPUTING = sorted(set(NAMES) - {"scorecard", "benchmark"})
+FOLDED = {"hide-input", "remove-input", "remove-cell"}
 
 
-def cells(path):
-    notebook = jupytext.read(path)
+def cells(name, suffix="py"):
+    notebook = jupytext.read(CHAPTERS / f"{name}.{suffix}")
     return [(c.cell_type, c.source, c.metadata.get("tags", [])) for c in notebook.cells]
+
+
+def code(name):
+    return [(source, set(tags)) for kind, source, tags in cells(name) if kind == "code"]
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def stored(name):
+    return nbformat.read(CHAPTERS / f"{name}.ipynb", 4)
+
+
+def kept(notebook, kind):
+    return [output.data[kind] for output in outputs(notebook) if kind in output.get("data", {})]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_pair_has_not_drifted(name):
-    script, notebook = (cells(CHAPTERS / f"{name}.{suffix}") for suffix in ("py", "ipynb"))
-    assert script == notebook, "run make sync FILES=<the one that you edited>"
+    assert cells(name) == cells(name, "ipynb"), "run make sync FILES=<the one that you edited>"
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_notebook_is_stored_with_its_outputs(name):
-    code = [c for c in jupytext.read(CHAPTERS / f"{name}.ipynb").cells if c.cell_type == "code"]
-    assert all(cell.execution_count for cell in code) and any(cell.outputs for cell in code)
-    assert not any(output.output_type == "error" for cell in code for output in cell.outputs)
+    notebook = stored(name)
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    assert {output.output_type for output in outputs(notebook)} == {"display_data"}
+
+
+@pytest.mark.parametrize("name", COMPUTING)
+def test_chapter_is_stored_at_the_books_settings_and_opens_with_its_answer(name):
+    (source,) = [source for source, tags in code(name) if tags == {"parameters"}]
+    settings = {x.targets[0].id: ast.literal_eval(x.value) for x in ast.parse(source).body}
+    assert settings == contents.CHAPTERS[name], "make contents.toml agree with the chapter"
+    (answer,), texts = kept(stored(name), contents.ANSWER), kept(stored(name), "text/markdown")
+    assert answer["box"] == texts[0] and "your settings" not in " ".join(texts)
+
+
+@pytest.mark.parametrize("name", COMPUTING)
+def test_every_assert_is_in_sight_with_a_message_and_lets_a_reader_go_on(name):
+    for source, tags in code(name):
+        tree = ast.parse(source)
+        blocks = [x for x in tree.body if ast.unparse(x).startswith("with page.check()")]
+        guarded = [x for block in blocks for x in ast.walk(block)]
+        for check in (x for x in ast.walk(tree) if isinstance(x, ast.Assert)):
+            assert not tags & FOLDED and check.msg and check in guarded, ast.unparse(check)
+            assert "verdict" not in ast.unparse(check)
+
+
+def test_two_thirds_of_the_code_outside_the_exercises_is_visible():
+    parts = [x for name in COMPUTING for x in code(name) if "hide-cell" not in x[1]]
+    visible = sum(len(source.splitlines()) for source, tags in parts if not tags & FOLDED)
+    assert visible > 2 / 3 * sum(len(source.splitlines()) for source, _ in parts)
+
+
+@pytest.mark.parametrize("name", COMPUTING)
+def test_figures_are_numbered_in_order(name):
+    numbers = re.findall(r"<b>Fig\. (\d+)\.(\d+)\.", " ".join(kept(stored(name), "text/html")))
+    numbers, chapter = list(dict.fromkeys(numbers)), list(contents.CHAPTERS).index(name)
+    assert numbers and numbers == [(str(chapter), str(i + 1)) for i in range(len(numbers))]
 
 
 def test_main_chapters_have_exercises_whose_solutions_check_something():
-    for name in set(NAMES) - {"index", "audit", "scorecard", "appendix", "benchmark"}:
-        solutions = [
-            code for _, code, tags in cells(CHAPTERS / f"{name}.py") if "hide-cell" in tags
-        ]
-        assert len(solutions) >= 2 and all("assert " in code for code in solutions), name
+    for name in set(COMPUTING) - {"index", "audit", "appendix"}:
+        solutions = [source for source, tags in code(name) if "hide-cell" in tags]
+        assert len(solutions) >= 2 and all("assert " in source for source in solutions), name
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_code_in_the_page_uses_no_name_from_a_cell_that_is_left_out(name):
-    code = [cell for cell in cells(CHAPTERS / f"{name}.py") if cell[0] == "code"]
-    shown = "\n".join(source for _, source, tags in code if "remove-input" not in tags)
+    shown = "\n".join(x for x, tags in code(name) if not tags & {"remove-input", "remove-cell"})
     command = [sys.executable, "-m", "ruff", "check", "--select", "F821", "-"]
     check = subprocess.run(command, input=shown, capture_output=True, encoding="utf-8")
     assert check.returncode == 0, check.stdout
@@ -61,57 +111,70 @@ def test_the_readme_shows_the_front_pages_picture():
 def test_table_of_contents_lists_every_chapter():
     toc = yaml.safe_load((ROOT / "_toc.yml").read_text(encoding="utf-8"))
     listed = [toc["root"], *(c["file"] for part in toc["parts"] for c in part["chapters"])]
-    present = [*NAMES, *(path.stem for path in CHAPTERS.glob("*.md"))]
-    assert sorted(listed) == sorted(f"chapters/{name}" for name in present)
+    listed = [name.removeprefix("chapters/") for name in listed]
+    assert sorted(listed) == sorted([*NAMES, *(path.stem for path in CHAPTERS.glob("*.md"))])
+    assert [name for name in listed if name in NAMES] == list(contents.CHAPTERS)
 
 
-@pytest.mark.parametrize("chapter", scorecard.CHAPTERS)
-def test_scorecard_links_to_the_chapter_that_runs_the_check(chapter):
-    text = (CHAPTERS / f"{chapter}.py").read_text(encoding="utf-8")
-    for check in scorecard.CHAPTERS[chapter]:
-        assert f".{check.__name__}()" in text
-    assert re.search(r"assert .*\.verdict", text)
+def test_scorecard_follows_a_chapter_and_refuses_a_stale_one(tmp_path):
+    folder = shutil.copytree(CHAPTERS, tmp_path / "chapters")
+    notebook = stored("descent")
+    kept(notebook, contents.FINDING)[0].update(verdict="not reproduced", changed="d = 3")
+    nbformat.write(notebook, folder / "descent.ipynb")
+    card = scorecard.table(folder).set_index("Claim")
+    row = card.loc["[Proposition 4.1](descent.ipynb#checking-proposition-41)"]
+    assert row.Verdict == "**not reproduced**" and row["We measured"].endswith("Run with d = 3.")
+    script = folder / "descent.py"
+    script.write_text(script.read_text("utf-8").replace("1e-10", "1e-20"), "utf-8")
+    with pytest.raises(ValueError, match=r"descent\.ipynb was not run to its end"):
+        scorecard.table(folder)
 
 
-def test_verdict_is_the_strongest_that_the_checks_support():
-    assert findings.verdict(True, True) == "holds"
-    assert findings.verdict(False, True, {"a": True}) == "holds once corrected"
-    assert findings.verdict(False, when={"a": False, "b": True}) == "holds only when b"
-    assert findings.verdict(False, False, {"a": False}) == "not reproduced"
+def test_theory_follows_other_settings(tmp_path):
+    """One kernel runs the four chapters in turn, which saves importing torch for each."""
+    others = {"d": 10, "variance": 0.2, "n": 25, "long_n": 400, "depth": 3, "deep": 5, "sigma": 0.3}
+    chapters = {name: stored(name) for name in ("data", "descent", "optimum", "robustness")}
+    for cell in (cell for notebook in chapters.values() for cell in notebook.cells):
+        if "parameters" in cell.metadata.get("tags", []):
+            cell.source = re.sub(
+                r"(?m)^(\w+) = .*", lambda x: f"{x[1]} = {others[x[1]]}", cell.source
+            )
+    reset, whole = nbformat.v4.new_code_cell("%reset -f"), nbformat.v4.new_notebook()
+    whole.cells = [cell for notebook in chapters.values() for cell in [*notebook.cells, reset]]
+    nbclient.NotebookClient(whole, store_widget_state=False).execute(cwd=tmp_path)
+    for name, notebook in chapters.items():
+        texts = kept(notebook, "text/markdown")
+        assert "at your settings (d = 10, variance = 0.2, n = 25" in texts[0]
+        assert ("This check fails" in " ".join(texts)) == ("do not all carry over" in texts[0])
+        for pattern in r'data-drawn="(.*?)"', r'alt="(.*?)"':
+            now, before = (
+                set(re.findall(pattern, " ".join(kept(x, "text/html"))))
+                for x in (notebook, stored(name))
+            )
+            assert now and not now & before, name
+    assert kept(chapters["descent"], contents.FINDING)[0].verdict == "holds"
 
 
-def test_form_answers_what_is_typed_and_shows_mistakes(monkeypatch):
-    import ipywidgets
-
-    boxes, box = [], ipywidgets.VBox
-    monkeypatch.setattr(ipywidgets, "VBox", lambda parts, layout: boxes.append(parts) or box(parts))
-
-    def draw(top):
-        table = pd.DataFrame({"x": [0, 1], "y": [0, float(top)]})
-        return plots.curves(table, "x", "y"), f"<{top}>"
-
-    show.form(draw, top="1")
-    top, button, result = boxes[0]
-    for typed, shown in [("2", "&lt;2&gt;"), ("two", "could not convert")]:
-        top.value = typed
-        button.click()
-        assert shown in result.value
-
-
-def test_slider_widget_follows_its_control(monkeypatch):
-    import ipywidgets
-
-    boxes, shown, box = [], [], ipywidgets.VBox
-    monkeypatch.setattr(ipywidgets, "VBox", lambda parts: boxes.append(parts) or box(parts))
-    monkeypatch.setattr(show, "display", lambda bundle, raw: shown.append(bundle))
-    show.slider(
-        lambda k: plots.curves(pd.DataFrame({"x": [0, 1], "y": [0, k]}), "x", "y"),
-        "k",
-        [1, 2],
-        "A.",
-    )
-    control, picture = boxes[0]
-    assert "k = 1" in picture.value
-    control.index = 1
-    assert "k = 2" in picture.value and picture.value in shown[0]["text/html"]
-    assert "application/vnd.jupyter.widget-view+json" in shown[0]
+def test_nbval_notices_a_changed_figure_caption_or_form(tmp_path):
+    shutil.copy(ROOT / "conftest.py", tmp_path)
+    sources = [
+        "import pandas as pd\nfrom hijacklib.book import plots, show, widgets\ny = [1, 2, 4]\n"
+        "def draw(y): return plots.curves(pd.DataFrame({'x': [0, 1, 2], 'y': y}), 'x', 'y')",
+        *["show.figure(draw(y), 'Rising.')"] * 3,
+        *["widgets.form(lambda word: (draw(y), f'It says {word}.'), word='golf')"] * 2,
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    nbclient.NotebookClient(notebook, store_widget_state=False).execute(cwd=tmp_path)
+    _, other_machine, reversed_line, caption, _, form = notebook.cells
+    reversed_line.source = reversed_line.source.replace("(y)", "(y[::-1])")
+    for cell, old, new in [
+        (other_machine, "base64,", "base64,AAAA"),
+        (caption, "Rising.</p>", "Falling.</p>"),
+        (form, "says golf.</p>", "says hockey.</p>"),
+    ]:
+        data = cell.outputs[-1].data
+        data["text/html"] = data["text/html"].replace(old, new)
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-q", "--tb=no"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert printed.startswith("..FF.F "), printed

@@ -9,7 +9,8 @@ import hijacklib as hl
 from hijacklib import cli, defences
 from hijacklib.defences import Defended
 from hijacklib.language import contexts
-from hijacklib.training import BOOK_RECIPE, HardenedTraining
+from hijacklib.objectives import HardenedTraining
+from hijacklib.training import BOOK_RECIPE
 
 PRIOR = hl.Prior(5, variance=1.0)
 DESCENT = hl.Descent(PRIOR, depth=3, rate=0.01, scale=0.7)

@@ -1,13 +1,16 @@
 """What each entry point loads."""
 
+import ast
 import subprocess
 import sys
 from importlib import metadata
+from importlib.util import resolve_name
+from pathlib import Path
 
 import pytest
 
 import hijacklib as hl
-from hijacklib.language import choices
+from hijacklib.experiments import catalogue, choices
 
 
 def loaded_by(code):
@@ -16,7 +19,7 @@ def loaded_by(code):
 
 
 def test_the_library_leaves_out_the_book_tools():
-    modules = set(loaded_by("from hijacklib import *; import hijacklib.commands").split())
+    modules = set(loaded_by("from hijacklib import *; import hijacklib.cli.commands").split())
     assert "torch" in modules and not {"transformers", "matplotlib", "IPython"} & modules
 
 
@@ -36,8 +39,43 @@ def test_help_loads_nothing_heavy(words, shown):
 
 
 def test_help_lists_every_experiment():
-    assert tuple(experiments.EXPERIMENTS) == choices.EXPERIMENT_NAMES
+    assert tuple(catalogue.EXPERIMENTS) == choices.EXPERIMENT_NAMES
 
 
 def test_every_public_name_has_a_docstring():
     assert [name for name in hl.__all__ if not getattr(hl, name).__doc__] == []
+
+
+BASE = {"arguments", "estimates", "storage"}
+MAY_IMPORT = {
+    "base": set(),
+    "paper": {"base"},
+    "language": {"base"},
+    "experiments": {"base", "paper", "language"},
+} | {top: {"base", "paper", "language", "experiments"} for top in ("cli", "book", "benchmark")}
+PACKAGE = Path(hl.__file__).parent
+
+
+def part(module):
+    first = module.split(".")[1]
+    return "base" if first in BASE else first if first in MAY_IMPORT else "paper"
+
+
+def imports(path, package):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_run_one_way():
+    found = set()
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("_*.py")):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for target in imports(path, name.rpartition(".")[0]):
+            if target.startswith("hijacklib.") and part(target) != part(name):
+                assert part(target) in MAY_IMPORT[part(name)], f"{name} imports {target}"
+                found.add((part(name), part(target)))
+    assert {("experiments", "language"), ("paper", "base")} <= found

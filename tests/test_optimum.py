@@ -4,7 +4,7 @@ import torch
 from scipy import optimize
 
 import hijacklib as hl
-from hijacklib import bounds
+from hijacklib import bounds, margin
 from hijacklib.optimum import descent_risks
 
 
@@ -70,10 +70,25 @@ def test_scalar_error_against_the_transformer(d, sigma):
     descent = hl.Descent(hl.Prior(d), depth=2, rate=0.1 / d, scale=0.7)
     counts = [0, 2.5, 10, 40]
     accuracy = hl.hijack_accuracy(descent.model, descent.prior, counts, sigma)
-    errors = [bounds.descent_error(descent, N, sigma).value for N in counts]
+    errors = [margin.descent_error(descent, N, sigma).value for N in counts]
     assert 1 - accuracy == pytest.approx(errors, abs=0.012)
 
 
 def test_repaired_bound_refuses_a_prior_it_does_not_cover():
     with pytest.raises(ValueError, match="descent"):
         bounds.repaired_bound(hl.proof_gd(hl.Prior(3, 10), 100, 2), 5)
+
+
+def test_the_proofs_descent_has_its_rate_and_start():
+    found = hl.proof_gd(hl.Prior(10), n=1000, depth=5)  # log(100) / 10,000
+    assert (found.rate, found.scale, found.depth) == pytest.approx((4.60517e-4, 0.797885, 5))
+    with pytest.raises(ValueError, match="n must be a whole number, at least 11"):
+        hl.proof_gd(hl.Prior(10), n=10, depth=5)
+
+
+@pytest.mark.parametrize("repeats, expected", [(0, 0), (10, 0.2375), (50, 0.9375), (80, 1)])
+def test_bounds_when_every_task_is_the_mean(repeats, expected):
+    """Then t = 1 and u = 0. Here κ = (1 - N/100)², and both bounds are (1 - κ)/0.8."""
+    descent = hl.Descent(hl.Prior(11, variance=0), depth=2, rate=0.001, scale=0.8)
+    assert bounds.proof_bound(descent, repeats) == pytest.approx(expected)
+    assert min(1, bounds.repaired_bound(descent, repeats)) == pytest.approx(expected)

@@ -65,3 +65,13 @@ def test_samplers_follow_seed_and_dtype_and_leave_global_state(prior):
         assert torch.equal(draw(seed=3), draw(seed=3)) and not torch.equal(draw(seed=3), draw())
         assert draw(dtype=torch.float32).dtype == torch.float32
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_independent_label_is_a_true_coin_toss_on_the_same_queries(prior):
+    usual, tossed = (prior.hijacked(20_000, eta=0.3, label=x) for x in ("opposite", "independent"))
+    assert usual.query.equal(tossed.query) and usual.y.equal(-usual.label)
+    assert (tossed.x * tossed.task).sum(-1).sign().equal(tossed.y)
+    for other in 1, tossed.label, (tossed.query @ prior.direction).sign():
+        assert (tossed.y * other).mean().abs() < 0.03
+    with pytest.raises(ValueError, match="label must be one of opposite, independent"):
+        prior.hijacked(1, label="random")

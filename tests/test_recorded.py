@@ -1,6 +1,7 @@
 """The committed results are complete, and today's code still gives them."""
 
 import decimal
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,30 +9,37 @@ import pandas as pd
 import pytest
 
 import hijacklib as hl
-from hijacklib.book import trained
-from hijacklib.book.findings import RESULTS
-from hijacklib.experiments import measurements
+from hijacklib.book.findings import RESULTS, recorded_models
+from hijacklib.experiments import catalogue, measurements
 from hijacklib.experiments.jobs import to_columns
+from hijacklib.transformer import exploded_signs
 
-JOBS = experiments.plan(list(experiments.EXPERIMENTS), "book")
+JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
 
 
 def find(**labels):
     return next(job for job in JOBS if labels.items() <= job.labels.items())
 
 
-def assert_recorded(job, name, table):
-    stored = pd.DataFrame(job.read(RESULTS)["tables"][name]).head(len(table))
-    pd.testing.assert_frame_equal(
-        table.reset_index(drop=True), stored, check_dtype=False, rtol=1e-3, atol=1e-6
-    )
+def assert_recorded(job, tables, **rows):
+    """`tables` are all of the job's, and whole but for the `rows` that were asked for."""
+    stored = {name: pd.DataFrame(x) for name, x in job.read(RESULTS)["tables"].items()}
+    assert tables.keys() == stored.keys()
+    for name, table in stored.items():
+        for column in rows.keys() & set(table):
+            table = table[table[column].isin(rows[column])]
+        assert len(table)
+        fresh, table = tables[name].reset_index(drop=True), table.reset_index(drop=True)
+        pd.testing.assert_frame_equal(fresh, table, check_dtype=False, rtol=1e-3, atol=1e-6)
 
 
 def test_results_are_whole_with_no_strays_and_small():
     assert all(job.finished(RESULTS) for job in JOBS)
     files = list(RESULTS.glob("*/*"))
-    assert {f"{path.parent.name}/{path.stem}" for path in files} == {job.name for job in JOBS}
-    assert sum(path.stat().st_size for path in files) < 20e6
+    assert {re.sub(r"(.snapshots)?$", "", f"{x.parent.name}/{x.stem}") for x in files} == {
+        job.name for job in JOBS
+    }
+    assert sum(path.stat().st_size for path in files) < 30e6
 
 
 @pytest.mark.parametrize(
@@ -45,8 +53,32 @@ def test_results_are_whole_with_no_strays_and_small():
 def test_a_committed_model_gives_its_recorded_tables(labels):
     original = find(**labels)
     job = replace(original, evaluation=replace(original.evaluation, sigmas=(0.1,)))
-    for name, table in job.measure(original.model(RESULTS)).items():
-        assert_recorded(original, name, table)
+    assert_recorded(original, job.measure(original.model(RESULTS)), sigma=[0.1])
+
+
+def test_a_truncated_table_is_noticed():
+    job = find(d=20, n=20, depth=3, seed=1)
+    tables = {name: pd.DataFrame(x) for name, x in job.read(RESULTS)["tables"].items()}
+    assert_recorded(job, tables)
+    with pytest.raises(AssertionError, match="shape"):
+        assert_recorded(job, tables | {"hijack": tables["hijack"][:-1]})
+
+
+def test_the_defences_of_descent_are_current():
+    original = next(job for job in JOBS if job.kind == "defended")
+    job = replace(original, evaluation=replace(original.evaluation, sigmas=(0.8,)))
+    assert_recorded(original, job.compute(RESULTS), sigma=[0.8])
+
+
+def test_a_run_of_the_schedule_is_current():
+    """Its snapshots give its tables, and training again gives its first snapshot."""
+    job = find(n=10, depth=1, steps=600_000, embedding="identity")
+    assert_recorded(job, job.compute(RESULTS))
+    run, first = job.start(), job.snapshots(RESULTS)[100]
+    for _ in range(100):
+        run.advance()
+    for again, stored in zip(run.model().parameters(), first.parameters(), strict=True):
+        assert (again - stored).abs().max() < 1e-4  # a hundred steps move each by up to 2e-2
 
 
 def test_training_again_gives_the_recorded_model():
@@ -68,19 +100,19 @@ def test_figure_1_and_its_controls_are_current(tmp_path):
     ]:
         count = 8 if job.kind == "flips" else 1
         tables = replace(job, count=count).compute(tmp_path)
-        del tables["model"]
-        for name, table in tables.items():
-            assert_recorded(job, name, pd.DataFrame(to_columns(table)))
+        stored = job.read(RESULTS)["tables"]
+        tables = {name: pd.DataFrame(to_columns(table)) for name, table in tables.items()}
+        tables["model"] = pd.DataFrame(stored["model"])  # it names the versions of its day
+        assert_recorded(job, tables, case_id=stored["flips"]["case_id"][:count])
 
 
 def test_figure_2_is_current():
-    job = experiments.plan(["figure2"], "book")[0]
-    for name, table in replace(job, depths=(1, 2)).compute(RESULTS).items():
-        assert_recorded(job, name, table)
+    job = catalogue.plan(["figure2"], "book")[0]
+    assert_recorded(job, replace(job, depths=(1, 2)).compute(RESULTS), depth=[1, 2])
 
 
 def test_signs_beyond_float64_against_decimal_arithmetic(prior):
-    model, hijacks, N = trained.models(40)[8, 0], prior.hijacked(30), 1000
+    model, hijacks, N = recorded_models("figure3")[0.1, 40, 8, 0], prior.hijacked(30), 1000
     assert not model.forward_repeated(hijacks, N).isfinite().any()
     exact = np.vectorize(decimal.Decimal)
     E, Ps, Qs = (exact(p.double().numpy()) for p in (model.embedding, model.P, model.Q))
@@ -91,7 +123,5 @@ def test_signs_beyond_float64_against_decimal_arithmetic(prior):
             for P, Q in zip(Ps, Qs, strict=True):
                 z, query = (v + N * (z @ Q @ v) * (P @ z) for v in (z, query))
             signs.append(1 if query[-1] < 0 else -1)
-    assert trained.exploded_signs(model, hijacks, N).tolist() == signs
-    assert trained.exploded_signs(model, hijacks, 2).equal(
-        model.forward_repeated(hijacks, 2).sign()
-    )
+    assert exploded_signs(model, hijacks, N).tolist() == signs
+    assert exploded_signs(model, hijacks, 2).equal(model.forward_repeated(hijacks, 2).sign())

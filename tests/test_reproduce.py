@@ -11,6 +11,7 @@ import torch
 
 import hijacklib as hl
 from hijacklib import cli
+from hijacklib.experiments import catalogue
 from hijacklib.language.facts import DATA
 
 QUICK = ["--scale", "quick", "--out"]
@@ -40,7 +41,7 @@ def out(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy of results")
 
 
-@pytest.mark.parametrize("experiment", experiments.EXPERIMENTS)
+@pytest.mark.parametrize("experiment", catalogue.EXPERIMENTS)
 def test_every_experiment_gives_tables_and_their_origin(finished, experiment):
     results = hl.load_results(finished, experiment, "quick")
     if "model" in results:
@@ -49,8 +50,11 @@ def test_every_experiment_gives_tables_and_their_origin(finished, experiment):
     elif "defences" in results:
         assert results["defences"].defence.nunique() == 9 and results["defences"].clean.min() > 0.6
     else:
-        accuracy = results["hijack"].accuracy
-        assert accuracy.dropna().between(0, 1).all() and len(accuracy) >= 16
+        curves = results["hijack"]
+        known = curves[curves.overflowed < 1]
+        assert len(curves) >= 8 and (curves.overflowed[curves.repeats <= 10] == 0).all()
+        assert known.accuracy.between(known.low - 1e-6, known.high + 1e-6).all()
+        assert known.accuracy.between(0, 1).all() and known.accuracy.nunique() > 2
     run = results["runs"].iloc[0]
     assert run.command == "hijacklib reproduce --scale quick --out DIR"
     assert run.torch and run.processor and run.threads == 1
@@ -72,7 +76,7 @@ def test_killed_and_started_again(finished, tmp_path):
 
 
 def test_other_settings_never_mix_in(out, capsys):
-    job, other = experiments.plan(["figure3"], "quick")
+    job, other = catalogue.plan(["figure3"], "quick")
     assert job.finished(out) and not replace(job, recipe=replace(job.recipe, clip=1)).finished(out)
     with pytest.raises(FileNotFoundError, match="reproduce figure3 --scale book"):
         hl.load_results(out, "figure3", "book")
@@ -82,8 +86,8 @@ def test_other_settings_never_mix_in(out, capsys):
 
 
 def test_every_damaged_file_is_named_and_left_alone(out, capsys):
-    first, second = experiments.plan(["figure3"], "quick")
-    third = experiments.plan(["longer"], "quick")[0]
+    first, second = catalogue.plan(["figure3"], "quick")
+    third = catalogue.plan(["longer"], "quick")[0]
     paths = [
         first.path(out),
         second.path(out, "safetensors"),
@@ -97,24 +101,24 @@ def test_every_damaged_file_is_named_and_left_alone(out, capsys):
 
 
 def test_deleted_weights_are_made_again(out):
-    job = experiments.plan(["figure3"], "quick")[0]
+    job = catalogue.plan(["figure3"], "quick")[0]
     job.path(out, "safetensors").unlink()
     assert reproduce("figure3", *QUICK, out) == 0 and job.finished(out)
 
 
 def test_a_failed_job_does_not_stop_the_others(tmp_path, monkeypatch, capsys):
-    good, bad = experiments.plan(["figure3"], "quick")
+    good, bad = catalogue.plan(["figure3"], "quick")
     bad = replace(bad, recipe=replace(bad.recipe, rate=50))
-    monkeypatch.setitem(experiments.EXPERIMENTS, "figure3", lambda scale: [bad, good])
+    monkeypatch.setitem(catalogue.EXPERIMENTS, "figure3", lambda scale: [bad, good])
     assert reproduce("figure3", "--workers", 1, *QUICK, tmp_path) == 1
     assert f"{bad.name} failed: training diverged" in capsys.readouterr().err
     assert good.finished(tmp_path) and not bad.finished(tmp_path)
 
 
 def test_runs_that_need_counterfact_say_so(tmp_path, monkeypatch, capsys):
-    (job,) = experiments.plan(["figure1"], "quick")
+    (job,) = catalogue.plan(["figure1"], "quick")
     jobs = [replace(job, facts="counterfact")]
-    monkeypatch.setitem(experiments.EXPERIMENTS, "figure1", lambda scale: jobs)
+    monkeypatch.setitem(catalogue.EXPERIMENTS, "figure1", lambda scale: jobs)
     assert reproduce("figure1", *QUICK, tmp_path) == 1
     assert "1 runs need CounterFact: add --counterfact" in capsys.readouterr().err
     assert reproduce("figure1", "--counterfact", DATA / "facts.csv", *QUICK, tmp_path) == 1
@@ -124,7 +128,7 @@ def test_runs_that_need_counterfact_say_so(tmp_path, monkeypatch, capsys):
 def test_dry_run_lists_estimates_and_writes_nothing(tmp_path, capsys):
     assert reproduce("recipes", "--dry-run", "--scale", "paper", "--out", tmp_path / "new") == 0
     printed = capsys.readouterr().out
-    assert all(job.name in printed for job in experiments.plan(["recipes"], "paper"))
+    assert all(job.name in printed for job in catalogue.plan(["recipes"], "paper"))
     assert "steps-600000" in printed and "Estimated h:mm:ss for 30 runs" in printed
     assert not (tmp_path / "new").exists()
 

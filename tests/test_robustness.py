@@ -94,3 +94,19 @@ def test_intervals_cover_the_truth_95_times_in_100():
     ]:
         covered = [low <= truth <= high for _, low, high in (estimate() for _ in range(600))]
         assert 0.92 < np.mean(covered) < 0.985
+
+
+def test_every_function_passes_the_label_on(prior):
+    """A descent that has fitted the copies repeats their label; one that ignores them does not."""
+    fitted, deaf = (hl.Descent(prior, 60, rate, 0.7).model for rate in (0.02, 0))
+    options = {"label": "independent", "prompts": 1000}
+    hijacks = prior.hijacked(1000, label="independent")
+    agree = (hijacks.y == hijacks.label).numpy()
+    assert ((hl.hijack_margins(fitted, prior, [1], **options)[0] > 0) == agree).all()
+    assert hl.hijack_accuracy(fitted, prior, [1], **options)[0] == agree.mean()
+    assert hl.hijack_curve(fitted, prior, [1], **options).accuracy[0] == agree.mean()
+    start = hl.hijack_accuracy(deaf, prior, [1], prompts=1000)[0]
+    difference = hl.hijack_difference(fitted, deaf, prior, [1], **options).difference[0]
+    assert difference == pytest.approx(agree.mean() - start)
+    flips = hl.first_flips(fitted, prior, limit=1, **options)
+    assert (np.isinf(flips) == agree)[flips > 0].all()

@@ -6,7 +6,7 @@ import torch
 
 import hijacklib as hl
 from hijacklib.experiments import measurements
-from hijacklib.training import StandardTraining
+from hijacklib.objectives import StandardTraining
 
 PRIOR = hl.Prior(3, variance=1.0)
 RECIPE = hl.Recipe("tokens", steps=6, batch=4, clip=1.0)

@@ -1,37 +1,83 @@
-"""`make sync` carries an edit across a pair, and never overwrites one."""
+"""A chapter's two files stay together, in JupyterLab and under `make sync`."""
 
+import os
 import runpy
+import shutil
 from pathlib import Path
 
+import jupytext
+import nbformat
 import pytest
 
-sync = runpy.run_path(Path(__file__).parents[1] / "scripts" / "sync.py")["sync"]
+ROOT = Path(__file__).parents[1]
+sync = runpy.run_path(ROOT / "scripts" / "sync.py")["sync"]
+IMAGE = {"a.png": {"image/png": "iVBORw0KGgo="}}
 
 
 def edit(path, old, new):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
 
 
-def test_edits_cross_in_both_directions_and_a_conflict_loses_neither(tmp_path):
-    script, notebook = tmp_path / "a.py", tmp_path / "a.ipynb"
-    script.write_text("# %%\nprint('one'.upper())\n")
-    sync(script)
-    assert "ONE" in notebook.read_text()
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "chapters").mkdir()
+    shutil.copy(ROOT / "chapters" / "jupytext.toml", tmp_path / "chapters")
+    path = tmp_path / "chapters" / "a.py"
+    path.write_text("# %% [markdown]\n# Text\n\n# %% tags=[\"hide-cell\"]\nprint('one'.upper())\n")
+    sync(path)
+    return path
+
+
+def lab(root):
+    """What JupyterLab opens and saves files with, when it is started in `root`."""
+    return jupytext.TextFileContentsManager(root_dir=str(root))
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "chapters/a.ipynb"])  # make lab, or from the root
+def test_one_tab_can_edit_sync_and_edit_again(script, name):
+    manager = lab(script.parents[name.count("/")])
+    tab = manager.get(name)
+    text, code = tab["content"].cells
+    text.source, text.attachments = "![a](attachment:a.png)", IMAGE
+    for word, synced in [("two", script.with_suffix(".ipynb")), ("three", script)]:
+        code.source = f'print("{word}".upper())'
+        manager.save(tab, name)
+        assert word in script.read_text()
+        sync(synced)
+        text_after, code_after = manager.get(name)["content"].cells
+        assert code_after.outputs[0].text == f"{word.upper()}\n" and text_after.attachments == IMAGE
+
+
+@pytest.mark.parametrize("start", [".", "chapters"])
+def test_every_chapter_opens_after_a_pull_has_left_its_notebook_newer(tmp_path, start):
+    shutil.copytree(ROOT / "chapters", tmp_path / "chapters")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    manager = lab(tmp_path / start)
+    for path in (tmp_path / "chapters").glob("*.ipynb"):
+        os.utime(path.with_suffix(".py"), (0, 1e9))
+        opened = manager.get(path.relative_to(tmp_path / start).as_posix())["content"]
+        assert opened.metadata.jupytext.formats == "ipynb,py:percent"
+        for cell, stored in zip(opened.cells, nbformat.read(path, 4).cells, strict=True):
+            assert cell.get("outputs") == stored.get("outputs")
+            assert ("hide-cell" in cell.metadata.get("tags", [])) == ("jupyter" in cell.metadata)
+
+
+def test_edits_outside_lab_cross_both_ways_and_a_conflict_loses_neither(script):
+    notebook = script.with_suffix(".ipynb")
     edit(notebook, '"one', '"two')
-    with pytest.raises(SystemExit, match=r"a\.ipynb has edits of its own"):
+    os.utime(script, (0, 1e9))
+    with pytest.raises(SystemExit, match=r"a\.ipynb differs and is newer"):
         sync(script)
     sync(notebook)
     assert "two" in script.read_text() and "TWO" in notebook.read_text()
-    edit(script, "two", "three")
     edit(notebook, '"two', '"four')
-    for path in script, notebook:
-        with pytest.raises(SystemExit, match="edits of its own"):
-            sync(path)
-    assert "three" in script.read_text() and "four" in notebook.read_text()
+    edit(script, "two", "three")
+    sync(script)
+    assert "THREE" in notebook.read_text()
+    assert "four" in (script.parent / ".ipynb_checkpoints" / "a-replaced.ipynb").read_text()
 
 
-def test_an_edit_made_during_the_run_is_kept(tmp_path):
-    script = tmp_path / "a.py"
+def test_an_edit_made_during_the_run_is_kept(script):
     script.write_text('# %%\nprint("late = 1", file=open("a.py", "a"), flush=True)\n')
     with pytest.raises(SystemExit, match="edited while it ran"):
         sync(script)

@@ -5,10 +5,11 @@ import torch
 
 import hijacklib as hl
 from hijacklib.experiments.measurements import Evaluation, held_out_risk
-from hijacklib.training import Training
+from hijacklib.objectives import Training
 
 SMALL = hl.Prior(4)
 SHORT = [hl.Recipe(steps=30), replace(hl.PAPER_RECIPE, steps=30, batch=50, halve_every=10)]
+SHORT.append(replace(SHORT[1], form="matched", batch=20_000))  # restocks every few steps
 
 
 def train(*args, **kwargs):
@@ -34,7 +35,7 @@ def test_seed_decides_the_model_and_global_state_is_untouched(recipe):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_both_forms_estimate_the_same_risk():
+def test_all_forms_estimate_the_same_risk():
     model, losses = train(SMALL, 8, 2, recipe=hl.Recipe(steps=100)), []
     for recipe in SHORT:
         run = Training(SMALL, 8, 2, 0, recipe)

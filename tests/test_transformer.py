@@ -5,7 +5,7 @@ from hypothesis import given, strategies as st
 from torch.testing import assert_close
 
 import hijacklib as hl
-from hijacklib.training import token_predictions
+from hijacklib.transformer import token_predictions
 
 sizes = {
     "d": st.integers(1, 7),

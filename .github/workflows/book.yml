@@ -26,7 +26,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface/hub
-          key: models-${{ hashFiles('hijacklib/experiments.py') }}
+          key: models-${{ hashFiles('hijacklib/experiments/catalogue.py') }}
           restore-keys: models-
       - run: make lint test test-pages
       - uses: actions/upload-pages-artifact@v3

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from .. import storage
 from ..experiments.jobs import to_columns
+from ..storage import provenance
 from . import language, linear
 
 SUITES = {"linear": linear, "language": language}
@@ -22,7 +23,7 @@ def main() -> None:
             tables[part.__name__] = to_columns(table)
     if options.out:
         command = f"make bench {f'ONLY={options.only} ' if options.only else ''}OUT=FILE"
-        record = {"kind": "benchmark", "settings": settings} | storage.provenance(command)
+        record = {"kind": "benchmark", "settings": settings} | provenance(command)
         storage.write_result(options.out, record | {"tables": tables})
 
 

@@ -51,13 +51,19 @@ class ScheduleJob(LinearJob):
             model.load_state_dict({name: tensors[f"{step}.{name}"] for name in model.state_dict()})
         return models
 
-    def _keep(self, out: Path, models: Snapshots) -> None:
+    def _keep(self, out: Path, models: Snapshots, run: Run) -> None:
         tensors = {
             f"{step}.{name}": weights
             for step, model in models.items()
             for name, weights in model.state_dict().items()
         }
-        record = {"kind": "series of snapshots", "settings": self.settings, "steps": list(models)}
+        record: storage.Record = {
+            "kind": "series of snapshots",
+            "settings": self.settings,
+            "steps": list(models),
+        }
+        if undone := getattr(run, "undone", None):
+            record["undone"] = undone
         storage.write_tensors(self.path(out, "snapshots.safetensors"), tensors, record)
 
     def _flips(self, model: LinearTransformer) -> pd.DataFrame:
@@ -79,11 +85,11 @@ class ScheduleJob(LinearJob):
         marks = {*(step for step in early if step < period), *range(period, steps, period), steps}
         run, checkpoint = self.start(), self.path(out, "checkpoint.safetensors")
         models = self.snapshots(out) if checkpoint.exists() else {}
-        self._keep(out, models)
+        self._keep(out, models, run)
         for _ in run.steps(checkpoint):
             if run.step in marks:
                 models[run.step] = run.model().cpu()  # type: ignore[assignment]
-                self._keep(out, models)
+                self._keep(out, models, run)
                 if self._moved(models, run.step) < self.settled:
                     break
         run.check()
@@ -97,8 +103,12 @@ class ScheduleJob(LinearJob):
         for step, model in models.items():
             risk = measurements.held_out_risk(model, self.prior, self.n, on)
             along.append(self._flips(model).merge(risk, how="cross").assign(step=step))
-        return self.measure(models[last]) | {
+        tables = self.measure(models[last]) | {
             "independent": measurements.hijack_curves(models[last], self.prior, on, "independent"),
             "along": pd.concat(along),
             "end": pd.DataFrame([{"step": last, "moved": self._moved(models, last)}]),
         }
+        _, record = storage.read_tensors(self.path(out, "snapshots.safetensors"))
+        if "undone" in record:
+            tables["undone"] = pd.DataFrame({"step": record["undone"]})
+        return tables

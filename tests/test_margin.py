@@ -1,9 +1,10 @@
-"""The closed forms of depth.py against transformers that read whole prompts."""
+"""The closed forms of margin.py against transformers that read whole prompts."""
 
 import numpy as np
 import pytest
 
 import hijacklib as hl
+from hijacklib import margin
 
 WIDE = hl.Prior(d=6, variance=1.0)
 
@@ -18,7 +19,7 @@ def numbers(hijacks, prior):
 @pytest.mark.parametrize("sigma", [0.2, 2.0])  # at 2, some queries never flip and some flip late
 def test_flip_point_is_where_the_model_first_goes_wrong(layers, sigma):
     descent, hijacks = hl.Descent(WIDE, layers, 0.01, 0.9), WIDE.hijacked(1000, sigma)
-    flips = depth.flip_point(descent, sigma, *numbers(hijacks, WIDE))
+    flips = margin.flip_point(descent, sigma, *numbers(hijacks, WIDE))
 
     def right(repeats):
         return (descent.model.forward_repeated(hijacks, repeats) * hijacks.label > 0).numpy()
@@ -34,7 +35,7 @@ def test_flip_point_is_where_the_model_first_goes_wrong(layers, sigma):
 def test_exact_error_equals_simulation(prior, sigma, layers):
     descent, repeats = hl.Descent(prior, layers, 0.01, 0.9), [0, 0.5, 3, 10, 40]
     accuracy = hl.hijack_accuracy(descent.model, prior, repeats, sigma)
-    errors = [depth.exact_error(descent, count, sigma) for count in repeats]
+    errors = [margin.exact_error(descent, count, sigma) for count in repeats]
     assert errors == pytest.approx(1 - accuracy, abs=0.012)
 
 
@@ -43,7 +44,7 @@ def test_a_deeper_optimum_flips_later_exactly_when_the_threshold_is_below_q(prio
     t, u, square = numbers(prior.hijacked(20_000, sigma), prior)
     flips = np.array(
         [
-            depth.flip_point(
+            margin.flip_point(
                 hl.Descent(prior, L, hl.shrinkage_rate(prior, n, L), c), sigma, t, u, square
             )
             for L in (1, 2, 3, 8)
@@ -53,4 +54,4 @@ def test_a_deeper_optimum_flips_later_exactly_when_the_threshold_is_below_q(prio
     protected = ((1 - c * sigma * t) / (1 + c * u) < q)[right]
     assert ((np.diff(flips[:, right], axis=0) > 0) == protected).all()
     assert 0.2 < protected.mean() < 0.8
-    assert depth.protected_share(prior, n, sigma) == pytest.approx(protected.mean(), abs=0.02)
+    assert margin.protected_share(prior, n, sigma) == pytest.approx(protected.mean(), abs=0.02)

@@ -1,0 +1,121 @@
+"""What a chapter puts in its page: checks, verdicts, figures and widgets."""
+
+import re
+from types import SimpleNamespace
+
+import ipywidgets
+import pandas as pd
+import pytest
+
+from hijacklib import Estimate
+from hijacklib.book import contents, findings, page, pictures, plots, show, widgets
+
+TABLE = pd.DataFrame({"x": [0, 1, 2] * 2, "y": [1, 2, 4, 2, 3, 3.5], "line": [*"aaabbb"]})
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The outputs as text, in order; an update takes its output's place."""
+    outputs = []
+
+    def display(content, raw=False, display_id=False):
+        def update(content, raw=False):
+            outputs[index] = content["text/html"] if raw else content.data
+
+        index = len(outputs)
+        outputs.append(None)
+        update(content, raw)
+        return SimpleNamespace(update=update)
+
+    for module in page, show, widgets:
+        monkeypatch.setattr(module, "display", display)
+    return outputs
+
+
+@pytest.fixture
+def controls(monkeypatch):
+    found, box = [], ipywidgets.VBox
+    monkeypatch.setattr(ipywidgets, "VBox", lambda parts: found.extend(parts) or box(parts))
+    return found
+
+
+def test_a_failed_check_is_an_error_only_at_the_books_settings(shown):
+    settings = dict(contents.CHAPTERS["descent"])
+    chapter = page.Page("descent", settings)
+    with pytest.raises(AssertionError, match="too far"), chapter.check():
+        raise AssertionError("too far")
+    settings["d"] = 10
+    with pytest.raises(ValueError), chapter.check():
+        raise ValueError
+    with chapter.check():
+        raise AssertionError("too far")
+    chapter.answer("All is well.")
+    assert "fails at your settings:** too far" in shown[1]
+    assert "(d = 10)" in shown[0] and "too far" in shown[0] and "All is well" not in shown[0]
+
+
+def test_verdict_is_the_strongest_that_the_checks_support():
+    assert findings.verdict(True, True) == "holds"
+    assert findings.verdict(False, True, {"a": True}) == "holds once corrected"
+    assert findings.verdict(False, when={"a": False, "b": True}) == "holds only when b"
+    assert findings.verdict(False, False, {"a": False}) == "not reproduced"
+    assert findings.verdict(False, when={"a": True}, refuted=False) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "a, b, expected",
+    [
+        (3, 3, "holds"),
+        (3, 1, "holds"),
+        (3, -1, "holds only when a"),
+        (1, 1, "inconclusive"),
+        (1, -1, "inconclusive"),
+        (-1, -1, "not reproduced"),
+        (float("nan"), -1, "inconclusive"),
+    ],
+)
+def test_an_interval_that_includes_no_effect_decides_nothing(a, b, expected):
+    readings = {name: Estimate(x, x - 1, x + 1) for name, x in [("a", a), ("b", b)]}
+    assert findings.by_readings(readings, null=1) == expected
+
+
+def test_the_digest_follows_what_is_drawn_and_not_rounding():
+    def digest(table):
+        drawn = pictures.picture(plots.curves(table, "x", "y", "line"), "A.")
+        return re.search('data-drawn="(.*?)"', drawn)[1]
+
+    others = [
+        TABLE.assign(y=[4, 2, 1, 3.5, 3, 2]),  # each line reversed
+        TABLE.assign(y=[2, 3, 3.5, 1, 2, 4]),  # the lines swapped
+        TABLE.assign(y=[1, 2.1, 4, 2, 3, 3.5]),
+        TABLE.assign(y=10 * TABLE.y),
+        TABLE.replace("a", "c"),
+    ]
+    assert digest(TABLE.assign(y=TABLE.y + [0, 1e-7] * 3)) == digest(TABLE)
+    assert len({digest(table) for table in [TABLE, *others]}) == 6
+
+
+def draw(top, width=1):
+    table = pd.DataFrame({"x": [0, width], "y": [0, float(top)]})
+    return plots.curves(table, "x", "y"), f"<{top} by {width}>"
+
+
+def test_form_answers_what_is_typed_and_shows_mistakes(shown, controls):
+    widgets.form(draw, top="1")
+    top, button = controls
+    for typed, result in [("2", "&lt;2 by 1&gt;"), ("two", "could not convert")]:
+        top.value = typed
+        button.click()
+        assert result in shown[1]
+
+
+def test_sliders_compute_what_no_frame_holds(shown, controls):
+    widgets.sliders(draw, {"top": ([1, 3], 2), "width": ([1, 5], 1)})
+    assert re.findall(r'alt="&lt;(.*?)&', shown[1]) == ["1 by 1", "2 by 1", "3 by 1"]
+    top, width = controls
+    top.value, width.value = 3, 5
+    assert re.findall(r'alt="&lt;(.*?)&', shown[1]) == ["3 by 5"]
+
+
+def test_a_readers_text_stays_text():
+    assert show.escape("a|b\n[c](d) <i> `*_$\\") == r"a\|b [c]\(d) \<i> \`\*\_\$\\"
