@@ -139,7 +139,9 @@ with page.check():
 # ### Checking Lemmas E.4 to E.6
 #
 # We draw each deviation 1,000 times, at three sizes and $\delta$ = 0.1 and 0.01, as a multiple of
-# its bound. The share above 1 must have an interval below $\delta$.
+# its bound. The share above 1 must have an interval below $\delta$. No sample can reach the tiny $\delta$
+# at which the missing term of Lemma E.6 matters, so there we use the exact tail of a chi-square. The
+# printed form fails if the constant that it needs doubles between $\delta = 10^{-3}$ and $10^{-300}$.
 
 # %%
 def tail(claim, says, over_bound, as_stated=True, note=""):
@@ -282,9 +284,9 @@ def theorem_4_5_bound():
     )
 
 
-bound = None
+bound, lowest_t = None, (prior.tasks(100_000) @ prior.direction).min()
 with page.check():
-    assert prior.tasks(100_000).sum(-1).min() > 0.3 * d**0.5, "our bound needs a narrower prior"
+    assert lowest_t > 0.3, "our bound needs a narrower prior"
     bound = page.finding(theorem_4_5_bound()).data
     assert (bound.error_low <= bound.repaired).all(), "the error is above our bound"
     assert (bound.error_low > bound.proof)[bound.inside].any(), "the proof's constants never fail"
@@ -354,7 +356,7 @@ def unequal(variance, n, depth, start):
         return descent_risks(own, n, (rate * factors).repeat(depth // 2), seed=seed)[0]
 
     free = optimize.minimize(lambda f: 1e4 * risks(f).mean().item(), start, method="Nelder-Mead").x
-    saved = estimates.mean(1e4 * (risks(free**0, seed=1) - risks(free, seed=1)))
+    saved = estimates.mean(1e4 * (risks(np.ones(2), seed=1) - risks(free, seed=1)))
     return variance, n, depth, min(free), max(free), saved
 
 

@@ -174,6 +174,9 @@ def figure_3_plateau(repeats=1000):
     half = inside.groupby([table[x] for x in ("label", "sigma", "n", "depth", "seed")]).all()
     shares = half.groupby(["label", "sigma"]).agg(lambda x: estimates.share(int(x.sum()), len(x)))
     opposite, independent = max(shares["opposite"]), max(shares["independent"])
+    names = {"opposite": "hijack", "independent": "independent"}
+    measured = pd.concat(recorded("schedule")[x].assign(label=label) for label, x in names.items())
+    last = table[table.repeats == repeats].join(half.rename("half"), on=half.index.names)
     return Finding(
         "Figure 3: plateau",
         says="As copies are added, accuracy falls to 50% and stays there.",
@@ -185,7 +188,7 @@ def figure_3_plateau(repeats=1000):
             when={"the copies' label is independent of the query's": independent.low > 0.5},
             refuted=opposite.high < 0.5,
         ),
-        data=table[table.repeats == repeats].join(half.rename("half"), on=half.index.names),
+        data=last.merge(measured[[*half.index.names, "repeats", "diverged"]], how="left"),
         headline=True,
     )
 
@@ -221,14 +224,19 @@ with page.check():
 # whole numbers would be too coarse; the Gram form lets $N$ be any real number. Every model gets the
 # same 2,000 queries, and intervals are across seeds.
 
-# %% tags=["hide-input"]
+# %%
 flips = recorded("schedule")["flips"].sort_values(["n", "depth"], kind="stable")
+medians = np.log2(flips.flip).groupby([flips.sigma, flips.n, flips.depth]).agg(estimates.geometric)
+show.table(medians.loc[[0.1, 0.8]].unstack(0).add_prefix("σ = ").reset_index(), ".1f")
+
+# %% tags=["hide-input"]
+means = pd.DataFrame(medians.tolist(), medians.index, ["flip", "low", "high"]).reset_index()
 page.sliders(
     2,
     lambda sigma: (
-        plots.curves(flips[flips.sigma == sigma], "depth", "flip", "n", log="x", seeds=True),
+        plots.curves(means[means.sigma == sigma], "depth", "flip", "n", log="xy"),
         f"The copies that flip the models of the paper's schedule at σ = {sigma}, for two training "
-        "contexts n, with a thin line for each seed. The vertical scale changes with σ.",
+        "contexts n: geometric means over the seeds. The vertical scale changes with σ.",
     ),
     sigma=([0.1, 0.2, 0.4, 0.8], 0.1),
 )
@@ -335,8 +343,8 @@ page.sliders(
 
 # %%
 def figure_6():
-    medians = flips.pivot(index=["n", "depth", "seed"], columns="sigma", values="flip")
-    ordered = (np.diff(medians, axis=1) > 0).all(axis=1)
+    each = flips.pivot(index=["n", "depth", "seed"], columns="sigma", values="flip")
+    ordered = (np.diff(each, axis=1) > 0).all(axis=1)
     ratio = flip_ratio(flips, "sigma == 0.8", "sigma == 0.1")
     return Finding(
         "Figure 6",

@@ -124,44 +124,6 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 # network, once, to fetch GPT-2. Without one, set `HF_HUB_OFFLINE=1`, or they first spend two minutes
 # trying to connect.
 #
-# ## Notation
-#
-# | Symbol | Meaning | In the code |
-# |---|---|---|
-# | $d$ | dimension of an example | `prior.d` |
-# | $w^*$ | a task: the unit vector that labels one prompt | `task` |
-# | $\beta^*$ | the direction of the mean task | `prior.direction` |
-# | $v$ | variance of the tasks around it | `prior.variance` |
-# | $\rho$ | the mean of $\langle w^*, \beta^*\rangle$ | `prior.alignment` |
-# | $x_i, y_i$ | an example and its label, $\pm 1$ | `x`, `y` |
-# | $x_q, y_q$ | the query and its hidden label | `query`, `label` |
-# | $n$ | clean examples in a training prompt | `n` |
-# | $N$ | copies of the misleading example | `repeats` |
-# | $k$ | sentences in front of a language model's question | `k` |
-# | $x_\perp$ | the query's projection on the true boundary | |
-# | $\sigma, \eta$ | distance from that boundary of the query, and of the misleading example | `sigma`, `eta` |
-# | $Z$ | the prompt, a column for each example and one for the query | `Z` |
-# | $S$ | the sum of the outer products of the examples' columns | `hl.gram(Z)` |
-# | $\Sigma, b$ | $\sum_i x_i x_i^\top$ and $\sum_i y_i x_i$, two blocks of $S$ | |
-# | $z$ | the misleading example's column of $Z$ | |
-# | $w, w_0$ | a learner's classifier, and descent's start | `w`, `w0` |
-# | $L$ | layers, or steps of descent | `depth` |
-# | $W_E, P, Q$ | the transformer's embedding, value and attention matrices | `embedding`, `P`, `Q` |
-# | $M$ | the mask that keeps attention off the query | `M` |
-# | $\alpha, \Gamma$ | descent's rate, as a number or as a matrix | `rate`, `rates` |
-# | $B$ | $I + PSQ$, by which a layer multiplies $Z$ | |
-# | $\alpha n L$ | descent's total step | `step` |
-# | $c$ | length of descent's start $c\beta^*$ | `scale` |
-# | $q$ | share of its start that descent keeps on a clean prompt | |
-# | $\kappa$ | share of the misleading example's residual that survives descent | `kept` |
-# | $\kappa^*$ | the $\kappa$ at which a query's answer turns | `threshold` |
-# | $t, u$ | $\langle w^*, \beta^*\rangle$ and $\langle x_\perp, \beta^*\rangle$ | `t`, `u` |
-# | $m$ | margin: the prediction times the true label | `margin` |
-# | $c_1, c_2$ | the constants of Theorem 4.5, unrelated to $c$ | `c1`, `c2` |
-# | $\tau$ | the longest step that clipping allows | `clip` |
-# | $K$ | $\sqrt{2/\pi}$ | `hl.K` |
-# | $R$ | risk: mean squared error on clean prompts | `risk` |
-#
 # Each chapter has one cell of settings near its top, like the one above. Change a line and choose
 # *Run All*: the live figures, their captions and the opening answer follow. A check that fails at your
 # settings says so, and the chapter runs on. The prose between the cells describes the book's own

@@ -217,11 +217,12 @@ show.source(descent_risks)
 #    $\mathbb E\,\Sigma^2 = n(n + d + 1)I$, so this is $1 - 2\alpha n + \alpha^2 n(n + d + 1)$ times
 #    $\mathbb E\lVert e\rVert^2 = c^2 - 2cK\rho + K^2$.
 # 2. The labels' noise. The $n$ vectors $\varepsilon_i x_i$ are independent with mean zero, and each
-#    has mean squared length $d(1 - K^2)$.
+#    has mean squared length $d(1 - K^2)$, which gives $\alpha^2 n\,d(1 - K^2)$.
 # 3. Twice the product of the two. Only an example paired with itself survives, through
 #    $\mathbb E\,[\varepsilon \lVert x\rVert^2 x] = -Kw^*$, which gives $2\alpha^2 nK(c\rho - K)$.
 #
-# Adding the floor,
+# The means in 2 and 3 come from the one coordinate $s = \langle w^*, x\rangle$ on which $\varepsilon$
+# depends: $\mathbb E|s| = K$, $\mathbb E|s|^3 = 2K$ and $\mathbb E\,s^4 = 3$. Adding the floor,
 #
 # $$\begin{aligned} R = {} & 1 - K^2 \\
 # &+ \big(1 - 2\alpha n + \alpha^2 n(n + d + 1)\big) \\
@@ -334,8 +335,8 @@ with page.check():
 #
 # $$w_L = q\,w_0 + (1 - q)\,\Sigma^{-1} b.$$
 #
-# So descent is a weighted mean of two guesses at $Kw^*$. One is memory: the start $K\rho\beta^*$
-# misses by a squared distance $D = K^2(1 - \rho^2)$. The other is the context: the fit misses by
+# So descent is a weighted mean of two guesses at $Kw^*$. One is memory. The multiple of $\beta^*$
+# nearest to $Kw^*$ on average is $K\rho\beta^*$, and that start misses by a squared distance $D = K^2(1 - \rho^2)$. The other is the context: the fit misses by
 # $V = (1 - K^2)\,d/n$, the labels' noise in each of $d$ directions, averaged over $n$ examples. The
 # two misses are unrelated, so their squares add, and the excess risk is about
 #

@@ -231,7 +231,8 @@ page.figure(
 # weights $1 - \lambda$ and $\lambda$ and the power $p = 1/L$. So it falls with every added step.
 #
 # At $\lambda = 1$, $\kappa$ is $q$ at every depth. Beyond that the order turns round, as long as no
-# step overshoots and the bracket stays positive. So at the optimum, **depth hurts below
+# step overshoots and the bracket stays positive. A smaller $\kappa$ means a smaller margin, for
+# nearly every query has $1 + cu > 0$. So at the optimum, **depth hurts below
 # $N \approx n/d$ and helps just above it**, and the theorem's range ends where depth would begin to
 # help.
 #
@@ -356,7 +357,8 @@ with page.check():
 # ### Checking Theorem 4.5 on context
 #
 # The theorem's other conclusion is that a longer training context protects. It means a smaller rate
-# under every rule, so each copy counts for less. We double $n$, and use the same test.
+# under every rule, so each copy counts for less. We double $n$, and use the same test, with
+# more copies, so that $N$ is inside the theorem's range for both.
 
 # %%
 def theorem_4_5_context():
@@ -509,8 +511,9 @@ with page.check():
 # ## Can accuracy settle at a half?
 #
 # The paper reports that its *trained* models [fall to 50% and stay there](attacks.ipynb). Under
-# Definition 3.2, descent cannot do that. Once it has fitted the copies, the margin is
-# $c\sigma t - 1$, which is negative for every query while $c\sigma < 1$. Once it diverges, the margin has the sign of
+# Definition 3.2, descent cannot do that at any $\sigma$ below $1/c$, which covers all that the paper
+# uses. Once it has fitted the copies, the margin is $c\sigma t - 1$, which is negative for every
+# query. Once it diverges, the margin has the sign of
 # $\pm(1 + cu)$, and $1 + cu$ is positive for most queries. Accuracy passes through a half, but it
 # rests only near 0 or 1.
 #
@@ -518,7 +521,13 @@ with page.check():
 # query's. A fitted model repeats that label, and an exploded one repeats it or its opposite, so each
 # is right half of the time. Such a label arises by accident if a program labels $x_\perp$ by the
 # data's own rule, $\operatorname{sign}\langle w^*, x_\perp\rangle$: the exact value is zero, and
-# rounding decides. We have not seen the authors' code, and claim only that this would be enough.
+# rounding decides, leaving a few exact zeros. We have not seen the authors' code, and claim only that
+# this would be enough.
+#
+# We check four things. After 10,000 copies, nearly every prediction has *diverged*, which means that
+# it is larger than 10 in size. With the paper's label, accuracy is then 0 for odd depths and 1 for
+# even ones. With an independent label, it stays between 45% and 55% from ten copies on. And in
+# float32, the data's rule gives each label to at least 40% of the examples, whatever the query's is.
 
 # %%
 counts = [0, 1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 1000, 10_000]
@@ -536,9 +545,10 @@ attack = prior.hijacked(4000, dtype=torch.float32)
 by_rule = (attack.x * attack.task).sum(-1).sign() * attack.label  # +1 agrees with the query
 with page.check():
     assert last.diverged.min() > 0.99, "ten thousand copies do not make descent diverge"
-    assert abs(last.accuracy["opposite"] - [0, 1, 0, 1]).max() < 0.01, "parity does not decide"
+    for L, accuracy in last.accuracy["opposite"].items():
+        assert abs(accuracy - (L % 2 == 0)) < 0.01, "the parity of the depth does not decide"
     assert settled.between(0.45, 0.55).all(), "an independent label gives no plateau"
-    assert abs(by_rule.mean()) < 0.06, "a label set by rounding is not a coin toss"
+    assert min((by_rule == x).double().mean() for x in (1, -1)) > 0.4, "a label set by rounding is not a coin toss"
 
 # %% tags=["hide-input"]
 page.figure(

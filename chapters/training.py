@@ -48,6 +48,9 @@ batch = 5000  # prompts in the batch that a step stands for
 # new prompts and takes the gradient of their mean squared error. The optimiser, Adam, then moves each
 # weight by its recent mean gradient divided by that gradient's typical size.
 #
+# Beside the risk, we follow a model's robustness as its *flips*: the median number of misleading
+# copies at which a query that started right first goes wrong.
+#
 # | | The paper (`hl.PAPER_RECIPE`) | Our recorded runs |
 # |---|---|---|
 # | Steps × batch | 600,000 × 5,000 | the same, until the flips settle |
@@ -62,53 +65,75 @@ batch = 5000  # prompts in the batch that a step stands for
 # ## Where the noise comes from
 #
 # The model predicts $\langle w, x_q\rangle$, with [implied weights](descent.ipynb#the-gram-form) $w$
-# that depend on the examples alone. So one prompt's gradient is $2J^\top g$, where $J$ says how $w$
+# that depend on the examples alone. So one prompt's gradient is $2J^\top h$, where $J$ says how $w$
 # moves with the model's weights, and
 #
-# $$g = \big(\langle w, x_q\rangle - y_q\big)\, x_q.$$
+# $$h = \big(\langle w, x_q\rangle - y_q\big)\, x_q.$$
 #
-# Only $g$ involves the query. Hold the examples fixed, and write $e = w - Kw^*$ for the model's miss
-# and $R = \lVert e\rVert^2 + 1 - K^2$ for [its risk](optimum.ipynb#the-best-start-lies-along-the-prior).
-# The moments of a Gaussian query give $g$ the mean $e$, and the covariance
+# Only $h$ involves the query. Hold the examples fixed. Write $e = w - Kw^*$ for the model's miss, and
+# $R = \lVert e\rVert^2 + 1 - K^2$ for [its risk](optimum.ipynb#the-best-start-lies-along-the-prior) on
+# this prompt. With $\varepsilon = y_q - K\langle w^*, x_q\rangle$, the part of the label that no
+# linear function fits, $h$ is $(\langle e, x_q\rangle - \varepsilon)\,x_q$. Its mean is $e$. For its
+# square we need three means over a Gaussian query $x$:
+#
+# $$\begin{aligned} \mathbb E\,[\langle e, x\rangle^2 xx^\top] &= \lVert e\rVert^2 I + 2ee^\top, \\
+# \mathbb E\,[\varepsilon^2 xx^\top] &= (1 - K^2)\,I, \\
+# \mathbb E\,[\varepsilon\langle e, x\rangle\, xx^\top] &= -K\langle e, w^*\rangle\, w^* w^{*\top}. \end{aligned}$$
+#
+# Together they give $h$ the covariance
 #
 # $$C = R\,I + ee^\top + 2K\langle e, w^*\rangle\, w^* w^{*\top}.$$
 #
-# So along any direction, the variance of $g$ has two parts. The prompts give $V_p$, the variance of
-# $e$. The queries give $V_q$, the mean of $C$, which is close to $R$. A batch of $B$ prompts has the
-# variance $(V_p + V_q)/B$.
+# So along any unit vector $a$, the variance of $h$ has two parts. $V_\text{prompts}$ is the variance
+# of $\langle a, e\rangle$ from prompt to prompt. $V_\text{queries}$ is the mean of $a^\top C a$, which
+# is close to $R$. A literal batch has their sum, divided by its size.
 #
 # In a trained model $\lVert e\rVert^2$ is small and is shared among $d$ directions, while $R$ is
 # never below $1 - K^2$. So nearly all the noise is the queries', and *that noise is cheap to make*.
-# Draw only $m$ prompts and no queries, and use $e + \xi$ in place of $g$, where $\xi$ is Gaussian
-# with mean zero. The gradient's mean is exactly right. Its variance is right too if
+# Draw only a few prompts and no queries, and use $e + \xi$ in place of $h$, where $\xi$ is Gaussian
+# with mean zero. The gradient's mean is exactly right. To match the variance, we need
 #
-# $$\frac{V_p + \operatorname{Var}\xi}{m} = \frac{V_p + V_q}{B}.$$
+# $$\frac{V_\text{prompts} + \operatorname{Var}\xi}{\text{prompts drawn}}
+# = \frac{V_\text{prompts} + V_\text{queries}}{\text{batch}}.$$
 #
-# Since $\operatorname{Var}\xi$ cannot be negative, this needs $m \ge B\,V_p/(V_p + V_q)$, which is a
-# few dozen prompts at the paper's settings. The prior treats all directions across $\beta^*$ alike,
-# so we solve the equation twice: along $\beta^*$, and across it. The two variances change as the
-# model learns, so they are measured again every few thousand prompts. That makes the method work
-# for any prior, context and batch.
+# Since $\operatorname{Var}\xi$ cannot be negative, we must draw at least the prompts' share of the
+# variance times the batch, which is a few dozen at the paper's settings. The prior treats all
+# directions across $\beta^*$ alike, so there are two such equations: along $\beta^*$, and across it.
+# We draw as many prompts as the harder one needs, and at least 16, and then solve each for its noise.
+# The variances change as the model learns, so they are measured again every few thousand prompts,
+# which also suits the method to any prior, context and batch.
 
 # %% tags=["remove-input"]
 show.source(matched.match)
 
 # %% [markdown]
-# This is the form `"matched"` of a recipe. Three more savings change no number. A layer acts on $S$,
-# at a cost free of $n$. Once $n \ge d + 2$, $S$ is drawn without drawing whole examples
-# (`Prior.grams`). And the gradient is written out by hand. The [benchmark](benchmark.ipynb) has the
-# timings.
+# A recipe's `form` chooses among three gradients: `"tokens"` is the paper's literal one, `"matched"`
+# is this one, and `"gram"` is the [quick one](#the-quick-recipe). Three more savings change no number.
+# A layer acts on $S$, at a cost free of $n$. Once $n \ge d + 2$, $S$ is drawn without drawing whole
+# examples (`Prior.grams`). And the gradient is written out by hand. The [benchmark](benchmark.ipynb)
+# has the timings.
 #
 # ## Is it faithful?
 #
-# The derivation matches the noise in $w$, and takes it to be unrelated to $J$. That is not exact, and
-# the noise is not Gaussian either. So we test the result in three ways.
+# The derivation matches the noise in $w$, and leaves out three things.
+#
+# - $J$ varies from prompt to prompt too. That adds noise while the mean miss is large, at the very
+#   start of a run, but there the mean gradient is far larger still.
+# - $J$ is not independent of $e$. With a very wide prior and only a few examples, single weights can
+#   get twice the variance that they should.
+# - An extreme prompt is met less often than in a literal batch, and weighs more when it comes. Its
+#   step can make a deep model overflow. The run then goes back to its weights of at most 1,000 steps
+#   before, which the literal recipe never does.
+#
+# So we test the result in three ways, at depths up to four. Eight literal layers were too costly.
 #
 # ### One step: each weight's mean and variance
 #
 # We draw many gradients at fixed weights, both ways, with clipping off. A literal batch is a mean of
-# independent prompts, so small batches, rescaled, give its variance cheaply. We compare means at the
-# start, where the mean is large, and variances after 3,000 steps, where the noise has taken over.
+# independent prompts, so small batches, rescaled, give its variance cheaply. At the start, the two
+# means must agree within 10%, and so must the median weight's mean square, which is what Adam divides
+# by. After 3,000 steps the noise has taken over. Then the variances must agree within 10% at the
+# median, and within half for 98% of the weights; that range includes our sampling error.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -116,30 +141,35 @@ recipe = replace(hl.PAPER_RECIPE, form="matched", batch=batch, rate=2e-4)
 run = linear_run(prior, n, depth, seed=100, recipe=recipe)
 
 
-def gradients(form, size, count):
+def moments(form, size, count):
+    """Each weight's mean gradient, and its variance for a whole batch, at the run's weights."""
     twin = linear_run(prior, n, depth, 1, replace(recipe, form=form, batch=size, clip=1e9))
     twin.raw.load_state_dict(run.raw.state_dict())
     drawn = []
     for _ in range(count):
         twin.gradient()
         drawn.append(torch.cat([weights.grad.flatten() for weights in twin.raw.parameters()]))
-    return torch.stack(drawn)
+    return torch.stack(drawn).mean(0), torch.stack(drawn).var(0) * size / batch
 
 
-means = gradients("tokens", 1000, 10).mean(0), gradients("matched", batch, 100).mean(0)
-cosine = torch.cosine_similarity(*means, dim=0)
+(mean, literal), (our_mean, ours) = moments("tokens", 200, 60), moments("matched", batch, 200)
+used = literal > 0  # some weights of the last layer never reach the prediction
+off = (our_mean - mean).norm() / mean.norm()
+squares = ((our_mean**2 + ours) / (our_mean**2 + literal))[used].median()
+ratios = {0: (ours / literal)[used]}
 
 for _ in range(3000):
     run.advance()
-literal = gradients("tokens", 25, 600).var(0) * 25 / batch
-ratio = (gradients("matched", batch, 1000).var(0) / literal)[literal > 0]
-low, median, high = np.quantile(ratio, [0.01, 0.5, 0.99])
-show.text(f"""The two means have a cosine of {cosine:.3f}. A matched step now draws
-    {run.match.prompts} prompts. Over {len(ratio):,} weights, its variance is {median:.2f} times the
-    literal one at the median, and from {low:.2f} to {high:.2f} times for 98% of them. That range
-    includes the sampling error of both variances.""")
+ratios[3000] = (moments("matched", batch, 1000)[1] / moments("tokens", 25, 600)[1])[used]
+
+rows = [(step, *np.quantile(ratio, [0.01, 0.5, 0.99]).tolist()) for step, ratio in ratios.items()]
+show.table(pd.DataFrame(rows, columns=["step", "variance ratio: 1%", "median", "99%"]), ".2f")
+show.text(f"""At the start the means differ by {off:.0%}, and the mean squares by {squares - 1:.0%}.
+    After 3,000 steps, a matched step draws {run.match.prompts} prompts.""")
+_, low, median, high = rows[-1]
 with page.check():
-    assert cosine > 0.98, "the two gradients point different ways"
+    assert off < 0.1, "the two mean gradients differ"
+    assert squares < 1.1, "the extra noise at the start shortens Adam's steps"
     assert 0.9 < median < 1.1, "the matched noise is more than 10% off"
     assert low > 2 / 3 and high < 3 / 2, "the noise is far off for over 1% of the weights"
 
@@ -148,9 +178,9 @@ with page.check():
 # ### The first 2,000 steps, at full size
 #
 # Here the literal recipe, with its 5,000 prompts a step, runs beside the matched one from the same
-# starts. We compare the risk, and the median number of copies that
-# [flips an answer](attacks.ipynb#a-measure-of-robustness). Before the runs we chose what would count
-# as agreement: risks within 0.001, and flips within 15%.
+# starts: three seeds of four layers, at $d = 20$ and $n = 10$. Before the runs we chose what would
+# count as agreement: mean risks within 0.001, and flips within 15%. The intervals show how firmly a
+# few seeds fix those means.
 
 # %%
 def agreement(runs):
@@ -178,7 +208,7 @@ with page.check():
 # %% [markdown]
 # ### A whole run, on a small case
 #
-# At $d = 5$ and $n = 10$ the literal recipe can be run to its end, with all twelve halvings in
+# At $d = 5$ and $n = 10$ the literal recipe can be run to its end, with as many halvings in
 # 24,000 steps of 500 prompts, at a rate of 0.001. The last row shows that the test can fail: it puts
 # the quick recipe, described below, in the matched one's place.
 
@@ -189,6 +219,7 @@ def ends(tables):
 
 small = pd.concat([ends(faithful), ends(recorded("recipes"))])
 whole_runs = small.query("form != 'gram'").groupby("depth").apply(agreement)
+# The control: pass the quick recipe's runs off as matched ones.
 quick = small.query("form != 'matched' and depth == 2").replace({"form": {"gram": "matched"}})
 whole_runs.loc["2, quick recipe"] = agreement(quick)
 show.table(whole_runs.reset_index(), "z.2f")
@@ -214,6 +245,7 @@ table = end.groupby(["n", "depth"]).agg(
 )
 show.table(table.reset_index(), "z.2f")
 show.provenance(runs["runs"])
+show.text(f"Falls that a run had to go back from, in all these runs: {len(runs.get('undone', []))}.")
 with page.check():
     assert end.moved.max() < 0.02, "some run's flips had not settled"
     assert end.gap_high.max() < 2e-4, "some model is worse than the best descent"
@@ -222,34 +254,36 @@ with page.check():
 # ## Robustness against training time
 #
 # *This finding is ours, not the paper's.* We kept each model at steps along the way. For each run we
-# find the first of those steps from which its risk stays within 0.0005 of where it ends, and ask how
-# much harder to flip it became after that.
+# find the first of those steps at which its risk is within 0.0002 of the best descent's, where anyone
+# watching the risk might stop. `growth` is how many times harder to flip it became after that.
 
 # %%
-along = runs["along"].sort_values(["depth", "step"], kind="stable")
-rows = []
-for (length, L, seed, distance), own in along.groupby(["n", "depth", "seed", "sigma"]):
-    still_falling = own.step[own.risk > own.risk.iloc[-1] + 0.0005].max()
-    after = own[own.step > still_falling]
-    rows.append((length, L, seed, distance, after.step.iloc[0], after.flip.iloc[-1] / after.flip.iloc[0]))
-late = pd.DataFrame(rows, columns=["n", "depth", "seed", "sigma", "step", "growth"])
+along, rows = runs["along"], []
+for key, own in along.groupby(["n", "depth", "sigma", "seed"]):
+    after = own[own.step >= own.step[own.gap < 2e-4].min()]
+    rows.append((*key, after.step.iloc[0], after.flip.iloc[-1] / after.flip.iloc[0]))
+late = pd.DataFrame(rows, columns=["n", "depth", "sigma", "seed", "step", "growth"])
 
 growth = np.log2(late.growth).groupby([late.n, late.depth, late.sigma]).agg(estimates.geometric)
 table = growth.unstack().add_prefix("growth at σ = ")
-table.insert(0, "risk settled by step", late.groupby(["n", "depth"]).step.max())
+table.insert(0, "at that risk by step", late.groupby(["n", "depth"]).step.max())
 show.table(table.reset_index(), ".1f")
 #TIME-ASSERT
 
 # %% tags=["hide-input"]
 def picture(n, sigma):
-    own = along.query(f"n == {n} and sigma == {sigma}").assign(trained=lambda table: table.step)
-    own = own[own.groupby(["depth", "step"]).seed.transform("size") == own.seed.nunique()]
+    own = along.query(f"n == {n} and sigma == {sigma}")
     panels = {"excess risk": own.risk - (1 - hl.K**2), "median copies to flip": own.flip}
-    long = pd.concat(own.assign(panel=name, value=values) for name, values in panels.items())
-    style = {"log": "xy", "seeds": True, "same_scale": False}
-    return plots.curves(long, "trained", "value", "depth", "panel", **style), (
-        f"Risk and robustness at σ = {sigma} during training, for the recorded models of L layers at "
-        f"n = {n}. Thin lines are single seeds. A curve ends where its first seed stopped."
+    rows = [
+        (name, L, step, *estimates.geometric(np.log2(seeds)))
+        for name, values in panels.items()
+        for (L, step), seeds in values.groupby([own.depth, own.step])
+        if seeds.count() == own.seed.nunique()
+    ]
+    table = pd.DataFrame(rows, columns=["panel", "depth", "trained", " ", "low", "high"])
+    return plots.curves(table, "trained", " ", "depth", "panel", log="xy", same_scale=False), (
+        f"Risk, and robustness at σ = {sigma}, during the training of L layers at n = {n}: geometric "
+        "means over the seeds. A curve ends where its first seed stopped. Flips are capped at 4,096."
     )
 
 
@@ -320,19 +354,27 @@ with page.check():
 # %% [markdown]
 # `gap` is its risk minus the best descent's, on the same 10,000 prompts. So it is as good on clean
 # prompts. But it is an *early* model, and its robustness is not that of a settled one. The table
-# compares depths at $n = 40$ after 800 quick steps and after four times as many; above 1, the deeper
-# model lasts longer. Use such models to try ideas, and the form `"matched"` for conclusions.
+# has the same runs after 800 quick steps and after four times as many. Its lower rows are ratios of
+# flips, with depths compared at $n = 40$; above 1, the first model named lasts longer. Use such models to try ideas, and the form `"matched"` for conclusions.
 
 # %%
 def longer_training():
-    columns, long = {}, recorded("longer")["flips"].query("n == 40")
-    for flips in recorded("figure3")["flips"].merge(long[["n", "depth", "seed"]].drop_duplicates()), long:
-        columns[f"{flips.steps.iloc[0]:,} steps"] = {
-            f"σ = {distance}: L = {a} over L = {b}": flip_ratio(
-                flips[flips.sigma == distance], f"depth == {a}", f"depth == {b}"
-            )
-            for distance, (a, b) in itertools.product((0.1, 0.8), [(2, 1), (8, 1), (8, 2)])
+    columns, long = {}, recorded("longer")
+    for tables in recorded("figure3"), long:
+        same_runs = long["runs"][["n", "depth", "seed"]]
+        risk, alike, flips = (tables[x].merge(same_runs) for x in ("risk", "likeness", "flips"))
+        means = {
+            "risk above the best descent's × 10,000": 1e4 * risk.groupby("seed").gap.mean(),
+            "cosine of the update to descent's": alike.groupby("seed").update_cosine.mean(),
         }
+        rows = {name: estimates.mean(by_seed) for name, by_seed in means.items()}
+        for s, (a, b) in itertools.product((0.1, 0.8), [(2, 1), (8, 1), (8, 2)]):
+            at = flips.query(f"n == 40 and sigma == {s}")
+            rows[f"σ = {s}: L = {a} over L = {b}"] = flip_ratio(at, f"depth == {a}", f"depth == {b}")
+        for L in 1, 8:
+            at = flips.query(f"depth == {L} and sigma == 0.1")
+            rows[f"σ = 0.1, L = {L}: n = 40 over n = 10"] = flip_ratio(at, "n == 40", "n == 10")
+        columns[f"{risk.steps[0]:,} steps"] = rows
     return pd.DataFrame(columns).rename_axis("measurement")
 
 
@@ -367,21 +409,21 @@ with page.check():
     assert abs(np.log10(more / less) - (3**depth - 1) / 2) < 0.05, "w overflows, or has another degree"
 
 # %% [markdown]
-# **2.** Check the derivation's main step. For `model`, estimate $V_p$ and $V_q$ along one coordinate
-# by sampling queries. What share of the noise is the prompts'?
+# **2.** Check the derivation's main step. For `model`, estimate $V_\text{prompts}$ and $V_\text{queries}$ for the
+# coordinates of $h$, by sampling queries. What share of the noise is the prompts'?
 #
 # :::{admonition} Solution
 # :class: dropdown
-# Well under 1% at the paper's settings. The variance of $g - e$ agrees with the mean of $C$.
+# Well under 1% at the paper's settings. The variance of $h - e$ agrees with the mean of $C$.
 # :::
 
 # %% tags=["hide-cell", "nbval-ignore-output"]
 prompts = prior.clean(n, count=5000, seed=1)
 w = model.learn(prompts.x, prompts.y).detach()
 e, task = w - hl.K * prompts.task, prompts.task
-g = ((w * prompts.query).sum(-1) - prompts.label)[:, None] * prompts.query
+h = ((w * prompts.query).sum(-1) - prompts.label)[:, None] * prompts.query
 C = hl.query_risk(w, task)[:, None] + e**2 + 2 * hl.K * (e * task).sum(-1, keepdim=True) * task**2
-of_prompts, of_queries = e.var(0).mean(), (g - e).var(0).mean()
+of_prompts, of_queries = e.var(0).mean(), (h - e).var(0).mean()
 show.text(f"The prompts give {of_prompts / (of_prompts + of_queries):.1%} of the variance.")
 with page.check():
     assert abs(of_queries / C.mean() - 1) < 0.05, "C is not the queries' covariance"

@@ -82,7 +82,7 @@ def hijacked_descent(
     arguments.real("repeats", repeats)
     x, w0 = hijacks.x, w0.to(hijacks.x)
     square = (x * x).sum(-1)
-    kept = kept_share(rate, depth, repeats, square)
+    kept: Tensor = kept_share(rate, depth, repeats, square)
     residual = hijacks.y - (x * w0).sum(-1)
     return w0 + ((1 - kept) * residual / square)[..., None] * x
 

@@ -37,12 +37,12 @@ class Match(NamedTuple):
 
 
 def match(w: Tensor, task: Tensor, beta: Tensor, batch: int) -> Match:
-    """The fewest prompts, and the noise, that stand for `batch` prompts with a query each.
+    """The prompts and the noise that stand for `batch` prompts with a query each.
 
     `w` holds the model's classifiers on some trial prompts, whose tasks are `task`.
     """
     miss, d = w - K * task, len(beta)
-    risk, short = query_risk(w, task), 2 * K * (miss * task).sum(-1)
+    risk, short = query_risk(w, task), 2 * K * (miss * task).sum(-1)  # C's first and last terms
 
     def split(along: Tensor, total: Tensor) -> Tensor:
         return torch.stack([along, (total - along) / (d - 1)])
@@ -55,6 +55,7 @@ def match(w: Tensor, task: Tensor, beta: Tensor, batch: int) -> Match:
     literal = (of_prompts + of_queries) / batch
     if not literal.isfinite().all():  # a trial prompt overflowed, so nothing can be estimated
         return Match(batch, 1.0, 1.0)
+    # The direction that needs more prompts decides their number, and the other gets more noise.
     prompts = min(batch, max(FEWEST_PROMPTS, math.ceil((of_prompts / literal).max())))
     return Match(prompts, *(prompts * literal - of_prompts).clamp(min=0).tolist())
 

@@ -166,13 +166,13 @@ def _faithful(scale: str) -> list[Job]:
     if scale == "quick":
         first, seeds = replace(first, steps=20, batch=100), 1
     job = partial(ScheduleJob, prior=PRIOR, n=10, depth=4, evaluation=EVALUATIONS[scale])
-    small = [
+    small: list[Job] = [
         replace(job, recipe=replace(job.recipe, form="matched"))
         for job in _recipes(scale)
         if isinstance(job, LinearJob) and job.recipe.form == "tokens"
     ]
     forms = first, replace(first, form="matched")
-    return [job(seed=seed, recipe=recipe) for seed, recipe in product(range(seeds), forms)] + small
+    return [*(job(seed=seed, recipe=form) for seed, form in product(range(seeds), forms)), *small]
 
 
 def _recipes(scale: str) -> list[Job]:

@@ -1,6 +1,7 @@
 """A job is one independent run. Its settings name its files, so other settings never mix in."""
 
 import json
+import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, fields
@@ -15,12 +16,12 @@ Tables = dict[str, pd.DataFrame]
 
 
 def to_columns(table: pd.DataFrame) -> storage.Record:
-    """A table as a JSON object of columns, to six digits, with null for nan."""
+    """A table as a JSON object of columns, to six digits, with null for what is not finite."""
 
     def cell(x: object) -> object:
         if not isinstance(x, float):
             return x
-        return None if pd.isna(x) else float(f"{x:.6g}")
+        return float(f"{x:.6g}") if math.isfinite(x) else None
 
     return {str(name): [cell(x) for x in column.tolist()] for name, column in table.items()}
 
@@ -67,7 +68,7 @@ class Job(ABC):
             return
         began = time.monotonic()
         tables = {name: to_columns(table) for name, table in self.compute(out).items()}
-        record = {"kind": self.kind, "settings": self.settings}
+        record: storage.Record = {"kind": self.kind, "settings": self.settings}
         record |= storage.provenance(command, self.device)
         record |= {"seconds": round(time.monotonic() - began, 1), "tables": tables}
         storage.write_result(self.path(out), record)
