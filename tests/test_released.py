@@ -6,6 +6,8 @@ import operator
 import pickle
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,11 +17,12 @@ import hijacklib as hl
 
 RELEASED = Path(__file__).parent / "released"
 LINES = (RELEASED / "names.txt").read_text(encoding="utf-8").splitlines()[1:]
+MODULES = sorted({line.split()[0] for line in LINES})
 MARKS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.KEYWORD_ONLY: "="}
 MARKS[inspect.Parameter.VAR_KEYWORD] = "**"
 
 
-@pytest.mark.parametrize("module", sorted({line.split()[0] for line in LINES}))
+@pytest.mark.parametrize("module", MODULES)
 def test_every_name_imports_and_takes_its_arguments(module):
     for line in LINES:
         own, name, arguments = re.fullmatch(r"(\S+) ([\w.]+)(?:\((.*)\))?", line).groups()
@@ -35,6 +38,17 @@ def test_every_name_imports_and_takes_its_arguments(module):
         by_place = [x for x in old if not x.startswith("=")]
         assert set(old) <= set(new) and list(new)[: len(by_place)] == by_place, line
         assert all(new[x].default is not new[x].empty for x in set(new) - set(old)), line
+
+
+def test_old_checks_import_without_the_recorded_results(tmp_path):
+    """An installed wheel has none."""
+    program = (
+        "import pathlib, hijacklib.book.findings as x; x.RESULTS = pathlib.Path()\n"
+        + "".join(f"from {m} import *\n" for m in MODULES if m.startswith("hijacklib.book."))
+        + "print(runs_descent.__name__)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed == "runs_descent\n"
 
 
 def test_a_moved_module_is_the_same_module():

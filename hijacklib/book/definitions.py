@@ -34,14 +34,30 @@ def defines(chapter: str, name: str) -> bool:
     return name in _chapter(chapter)[0]
 
 
-def take(chapter: str, name: str) -> Any:
+def _define(chapter: str, name: str) -> Any:
     """Run the statement that defines `name`, after those that define what it uses."""
     statements, namespace = _chapter(chapter)
     if name not in namespace:
-        code = statements[name]
-        own = set(_globals(code, "STORE_NAME"))
-        for used in _globals(code, "LOAD_NAME", "LOAD_GLOBAL"):
-            if used in statements and used not in own:
-                take(chapter, used)
-        exec(code, namespace)
+        _prepare(chapter, statements[name], "LOAD_NAME", "LOAD_GLOBAL")
+        exec(statements[name], namespace)
     return namespace[name]
+
+
+def _prepare(chapter: str, code: CodeType, *operations: str) -> None:
+    own = set(_globals(code, "STORE_NAME"))
+    for used in _globals(code, *operations):
+        if defines(chapter, used) and used not in own:
+            _define(chapter, used)
+
+
+@functools.cache
+def take(chapter: str, name: str) -> Any:
+    """A chapter's value or function. What a function's body uses is made at its first call, so
+    that importing it reads no recorded results."""
+    statements, namespace = _chapter(chapter)
+    code, made = statements[name], dict[str, Any]()
+    if not any(isinstance(x, CodeType) and x.co_name == name for x in code.co_consts):
+        return _define(chapter, name)
+    _prepare(chapter, code, "LOAD_NAME")  # its defaults and decorators
+    exec(code, namespace, made)
+    return functools.wraps(made[name])(lambda *x, **y: _define(chapter, name)(*x, **y))
