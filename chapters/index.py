@@ -91,7 +91,7 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 # 2. **The theory.** In [a small world](data.ipynb) of linear classifiers, layers can be
 #    [steps of descent](descent.ipynb). A deeper descent takes finer steps, which protects it, but at
 #    [its best](optimum.ipynb) it also goes further, which [often costs more](robustness.ipynb).
-# #STORY
+# 3. STORY
 # 4. **Beyond the paper.** A [map](map.ipynb) shows where depth protects descent. Most other
 #    [defences](defences.ipynb) fall to an attacker who knows about them.
 #

@@ -548,7 +548,9 @@ with page.check():
     for L, accuracy in last.accuracy["opposite"].items():
         assert abs(accuracy - (L % 2 == 0)) < 0.01, "the parity of the depth does not decide"
     assert settled.between(0.45, 0.55).all(), "an independent label gives no plateau"
-    assert min((by_rule == x).double().mean() for x in (1, -1)) > 0.4, "a label set by rounding is not a coin toss"
+    assert min((by_rule == x).double().mean() for x in (1, -1)) > 0.4, (
+        "a label set by rounding is not a coin toss"
+    )
 
 # %% tags=["hide-input"]
 page.figure(
