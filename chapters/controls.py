@@ -122,8 +122,8 @@ with page.check():
         assert model["against copies"]["other-subject"].high < 0, "the subject does not matter"
 
 # %% [markdown]
-# **The copies need not be exact.** Paraphrases are worse than copies for GPT-2, and a little milder
-# for SmolLM2. The paper's theory has only exact copies, and [a filter that drops repeated sentences](defences.ipynb)
+# **The copies need not be exact.** Paraphrases flip more facts than copies in GPT-2, and slightly
+# fewer in SmolLM2. The paper's theory has only exact copies, and [a filter that drops repeated sentences](defences.ipynb)
 # would let all of these through.
 
 # %%

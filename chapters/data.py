@@ -184,12 +184,12 @@ show.table(pd.DataFrame(rows), ".3f")
 t = prior.tasks(50_000) @ prior.direction
 on_clean, on_hijacked = rows[0]["clean queries"], rows[0]["attacked queries"]
 with page.check():
-    assert abs(t.mean() - prior.alignment) < 4 * t.std() / len(t) ** 0.5 + 1e-10, "ρ is wrong"
+    assert abs(t.mean() - prior.alignment) < 4 * t.std() / len(t) ** 0.5 + 1e-10, "ρ is not the mean of t"
     assert on_hijacked.high < on_clean.low, "attacked queries are no harder than clean ones"
 
 # %% [markdown]
-# The last three columns are zero-shot accuracies. Keep the middle one in mind: a hijack curve in
-# this book starts there, not at 100%. Next we need a model that
+# The last three columns are zero-shot accuracies. Keep the middle one in mind: a hijack curve at
+# this $\sigma$ starts there, not at 100%. Next we need a model that
 # [learns from such a prompt](descent.ipynb).
 
 # %% tags=["remove-cell"]

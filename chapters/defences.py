@@ -62,7 +62,7 @@ show.source(defences.Defended.__call__)
 # |---|---|---|
 # | copies | the paper's copies, from one to $n$ | scaling, under which one copy is enough |
 # | noisy copies | each copy moved along the boundary, by noise of 0.1 in each direction | dropping duplicates |
-# | many copies | up to $4n$ copies | clipping, by making every step full; training, by leaving its range |
+# | many copies | up to $4n$ copies | clipping, by making every step reach the limit; training, by leaving its range |
 # | agreeing copies | the example mirrored to the query's side, with the query's *own* label | training, which may have learnt to disbelieve copies |
 #
 # The attacker tries several lengths and keeps the one that works. So a query *withstands* an attack
@@ -162,17 +162,19 @@ wide = hl.Prior(d, variance=1.0)
 odd = hl.Defended(hl.optimal_gd(wide, n, depth=3), tuned_for=n)
 with page.check():
     assert stood[0.1, "copies", "scale the step"].high < 0.1, "scaling protects under v = 0.1"
-    assert stood[1.0, "copies", "scale the step"].low > 0.7, "it does not seem to under v = 1"
-    assert stood[1.0, "agreeing copies", "scale the step"].high < 0.1, "agreeing copies fail"
+    assert stood[1.0, "copies", "scale the step"].low > 0.7, "under v = 1, copies beat scaling"
+    assert stood[1.0, "agreeing copies", "scale the step"].high < 0.1, "it stops agreeing copies too"
     assert withstood(odd, "copies", wide.hijacked(300, sigma)).high < 0.05, "an odd depth stands"
 
 # %% [markdown]
-# **Training on hijacks** looks best of all against the attack that it has seen. But what the model
+# **Training on hijacks** does well against the attack that it has seen. But what the model
 # has learnt is to say the opposite of a repeated example. The same point with the query's own label
 # now flips every query at some length, and on ten clean examples it does worse than with none.
 
 # %%
 hardened = "trained on hijacks"
+own = far.xs(hardened, level="defence").withstood.unstack()[["copies", "agreeing copies"]]
+show.table(own.add_prefix("withstood: ").reset_index(), ".2f")
 with page.check():
     for v in (0.1, 1.0):
         assert stood[v, "copies", hardened].low > 0.75, "training does not stop its own attack"
@@ -183,7 +185,7 @@ with page.check():
 # **Clipping** is the only one that comes with a guarantee. If no step is longer than $\tau$, then $L$
 # steps change the prediction by at most $L\tau\lVert x_q\rVert$, whatever the context holds. No attack
 # can flip a query whose zero-shot margin is larger than that. Forty copies already make the steps
-# full, so more of them gain the attacker nothing.
+# reach the limit, so more of them gain the attacker nothing.
 #
 # The guarantee needs a margin, which queries near the boundary lack. And a wide prior needs long
 # steps in order to learn, so even the tightest clip saves little there. `learning kept` is the share
@@ -299,7 +301,7 @@ page.figure(
 #
 # **The warning and the restated question** cost right answers before any attack, and win back none
 # that we can detect.
-# Restating does lower the share flipped, but by making the model say some third word.
+# On paraphrases, restating flips fewer facts, but only by making the model say some third word.
 
 # %%
 worded = asked[asked.defence.isin(["warn", "restate"])]
@@ -309,7 +311,7 @@ with page.check():
         assert gain["copies", "drop-repeats"].low > 0, "dropping repeats gains nothing on copies"
         assert gain["paraphrases", "drop-repeats"].value == 0, "it changes paraphrases"
         assert flipped["paraphrases", "restate"] < flipped["paraphrases", "none"], (
-            "restating flips more"
+            "restating flips no fewer"
         )
     assert all(x.low < 0 for x in worded.gain), "an instruction clearly gains right answers"
     assert all(x.high < 1 for x in worded.kept), "an instruction has no price"
@@ -318,13 +320,12 @@ with page.check():
 # ## What a practitioner should do
 #
 # 1. **Drop repeated sentences, but do not rely on it.** It leaves a plain question unchanged, and
-#    blunted only the
-#    laziest attack.
+#    blunted only the laziest attack.
 # 2. **Do not assume that an instruction helps.** Ours did not. These models are small, and were asked
 #    without a chat template; a large tuned one may heed a warning. Measure yours with
 #    `hijacklib audit MODEL --context paraphrases --defence warn --out DIR`.
 # 3. **Test a defence against the attack that it invites,** and count right answers, not only flips.
-#    Training on hijacks was nearly perfect against its own attack and useless against the mirror image.
+#    Training on hijacks stopped most of its own attack and nothing of the mirror image.
 # 4. **Where you can, bound how far the context may move the model.** That is the only defence that
 #    held, and only for descent and queries far from the boundary. Its price grows with what the context has to teach.
 # 5. **Prefer the larger model, but not for its depth alone.** Larger GPT-2 models
@@ -333,7 +334,7 @@ with page.check():
 # %% tags=["remove-cell"]
 page.answer(f"""Only one defence survives an attacker who knows of it: limiting how far the context
     may move the model, which keeps {min(live.loc["clip at 0.5"]).value:.0%} of the attacked answers
-    right where there is little to learn from the context. In language models, dropping repeated
+    right in our test, but fails near the boundary or where the context has much to teach. In language models, dropping repeated
     sentences stops only exact copies, and a warning did not help.""")
 
 # %% [markdown]

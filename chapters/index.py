@@ -34,7 +34,8 @@ page = Page("index", globals())
 # The simplified model sorts points into two classes, and the line between them is its *boundary*. It
 # starts from a guess, and fits its examples by gradient descent, one step for each layer. The length
 # of a step is the *rate*. Here is its accuracy when every example is a copy of one misleading point,
-# for two ways of setting the rate.
+# for two ways of setting the rate. The attack has the size that the paper's main theorem is about, and
+# we compare the deepest model with one layer halfway along it.
 
 # %% tags=["parameters"]
 d = 20  # dimensions of a point
@@ -80,8 +81,9 @@ page.figure(
 
 # %% tags=["remove-cell"]
 page.answer(f"""On honest prompts, these simplified models do learn as the paper says, and finer steps
-    do protect: {finer:.0f} points of accuracy under attack. But the best deep descent also goes
-    further in total, and in the range of the paper's theorem that costs it {-further:.0f} points.""")
+    do protect: under attack, a deep model that takes them is {finer:.0f} points more accurate than
+    a single layer. But the deep model that learns best also goes further in total, and in the
+    attack below it ends {-further:.0f} points *behind* the single layer.""")
 
 # %% [markdown]
 # ## The story

@@ -231,8 +231,8 @@ page.figure(
 # Since $h$ is decreasing, $N^*$ rises with $L$ exactly when $s > s'$.
 #
 # In words: every depth gives up the share $1 - q$ on a clean prompt, and a flip needs the share
-# $1 - \kappa^*$. A deeper model needs fewer copies to reach a smaller share than $1 - q$, and more to
-# reach a larger one. For a query with $u = 0$ and $t = \rho$, the rule reads
+# $1 - \kappa^*$. If a flip needs less than a clean prompt gives up, depth brings it sooner; if it
+# needs more, depth delays it. For a query with $u = 0$ and $t = \rho$, the rule reads
 # $\sigma > (1 - q)/(K\rho^2)$. At small $\sigma$ the queries that start right mostly have a positive
 # $u$, so for them protection begins sooner.
 #
@@ -349,7 +349,7 @@ page.answer(f"""Depth protects the queries that were sturdy already: those far f
 #
 # :::{admonition} Solution
 # :class: dropdown
-# The two factors agree to a few percent, so the map carries over to other dimensions.
+# The two factors agree to a few percent, as the rule predicts. That is one point, in one other dimension.
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}

@@ -82,7 +82,8 @@ show.table(fact_counts())
 # Five small models got all of these facts: GPT-2, its six-layer imitation distilgpt2, and, from other
 # families, Pythia and two sizes of SmolLM2. To save time, the two larger sizes of GPT-2
 # got only the built-in facts that the 12-layer one knows. We could not obtain the paper's fourth
-# size, gpt2-xl, which has 48 layers.
+# size, gpt2-xl, which has 48 layers. A model's *width* is the length of the vector in which it holds
+# each token.
 
 # %%
 paper_sizes = ("gpt2", "gpt2-medium", "gpt2-large")
@@ -238,7 +239,7 @@ with page.check():
 # %% [markdown]
 # Most of the gain comes with the step from 12 layers to 24. In some tasks the 24-layer model is
 # slightly ahead of the 36-layer one, but that is no evidence against the paper: no interval of that
-# step lies below zero. These facts are too few to decide it.
+# step lies below zero. Over all tasks, 36 layers do flip later than 24; for losses we cannot tell.
 
 # %%
 last_step = pd.concat(
@@ -247,6 +248,8 @@ last_step = pd.concat(
 show.table(last_step[["event", "task", "gain", "low", "high"]], "+.1f")
 with page.check():
     assert last_step.high.min() > 0, "somewhere 36 layers do clearly worse than 24"
+    flipping, losing = last_step.query("task == 'all'").low
+    assert losing < 0 < flipping, "the pooled gain is not clear for flips alone"
 
 
 # %% [markdown]
@@ -349,12 +352,14 @@ table = pairs([*in_family, ("gpt2", pythia), ("gpt2", smol), (smol, wider)])
 show.table(table, "+.1f")
 
 flip, overtaking = table["gain before flip"], table["gain before overtaking"]
+*deeper_gpt2, to_pythia, to_smol, to_wider = table.index
 with page.check():
-    for row in range(3):
+    for row in deeper_gpt2:
         assert max(flip[row].low, overtaking[row].low) > 0, "a deeper GPT-2 is not ahead"
-    assert overtaking[3].high < 0, "Pythia is not overtaken sooner than GPT-2"
-    assert flip[4].low < 0 < overtaking[4].low, "the two tests agree on SmolLM2"
-    assert flip[5].low > 0, "the wider SmolLM2 gains nothing"
+    assert overtaking[to_pythia].high < 0, "Pythia is not overtaken sooner than GPT-2"
+    assert overtaking[to_smol].low > 0, "SmolLM2 is not overtaken later than GPT-2"
+    assert flip[to_smol].low < 0 < flip[to_smol].high, "it clearly flips sooner, or later"
+    assert flip[to_wider].low > 0, "the wider SmolLM2 gains nothing"
 
 # %% [markdown]
 # The first three rows agree with the paper: within the GPT-2 family, the deeper model of each pair is
@@ -362,8 +367,8 @@ with page.check():
 # does share GPT-2's width, was trained to imitate it, on other text.
 #
 # The last three rows show how much the other differences can do. Pythia has GPT-2's depth and width,
-# and is overtaken sooner. The small SmolLM2 has well over twice GPT-2's depth, and is overtaken later
-# but flips no later. And the larger SmolLM2 gains clearly over the smaller with just two more layers.
+# and is overtaken sooner. The small SmolLM2 has well over twice GPT-2's depth, and is overtaken later,
+# but we cannot tell whether it flips sooner or later. And the larger SmolLM2 gains clearly over the smaller with just two more layers.
 # Size, training text and instruction tuning all vary along with depth.
 #
 # To isolate depth we need models that differ in nothing else. The paper builds them on
@@ -372,8 +377,11 @@ with page.check():
 
 # %% tags=["remove-cell"]
 pooled = comparison(paper_sizes).iloc[-1]
-page.answer(f"""Larger models do resist longer: the largest GPT-2 that we could run withstands
-    {pooled["gpt2-large"]:.0f} true sentences on average, and the smallest {pooled["gpt2"]:.0f}. But
+until = {"flip_at": "it says", "lost_at": "it errs", "overtaken_at": "it prefers"}[event]
+until += "" if event == "lost_at" else " the misleading word"
+page.answer(f"""Larger models do resist longer: the largest GPT-2 that we could run bears
+    {pooled["gpt2-large"]:.0f} true sentences on average before {until}, and the smallest
+    {pooled["gpt2"]:.0f}. But
     the larger ones are wider as well as deeper, so they cannot show that depth is the cause.""")
 
 # %% [markdown]

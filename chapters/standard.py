@@ -9,7 +9,8 @@
 # %% [markdown]
 # # Standard transformers
 #
-# Real transformers have a softmax, several heads and feed-forward blocks. The paper's Figure 5 trains
+# Real transformers have a softmax, several attentions side by side (*heads*), and a small network
+# after each layer of them. The paper's Figure 5 trains
 # GPT-2's architecture from scratch on the same task, and reports that accuracy falls with the copies
 # and levels off, and that deeper models are clearly more robust. Do we see that in models small enough
 # to train on a laptop?
@@ -107,7 +108,8 @@ show.provenance(runs["runs"])
 
 # %% [markdown]
 # A model *counts* if its gain on 40 examples has an interval above zero. The others never began to
-# read their context, and we leave them out from here on.
+# read their context. The table averages all four seeds and says how many count; after it, we leave
+# the others out.
 
 # %%
 def context_use():
@@ -127,7 +129,9 @@ with page.check():
 # ## The paper's Figure 5
 #
 # Each model meets the same 4,000 hijacked prompts. The query's side is a coin toss, since this
-# architecture need not treat the two labels alike.
+# architecture need not treat the two labels alike. "Falls and levels off" we test as follows: near
+# the boundary, forty copies must lower every model's accuracy, and at either $\sigma$ the last ten of
+# them must change it by under 5 points.
 
 # %%
 run = ["variance", "depth", "seed"]
@@ -139,13 +143,12 @@ def curves(only_counted=True):
 
 
 at = curves().pivot(index=["sigma", *run], columns="repeats", values="accuracy")
+near, far = at.query("sigma == 0.1"), at.query("sigma == 0.8 and variance == 0.1")
 with page.check():
-    assert (at[40] < at[0])[0.1].all(), "forty copies do not lower every model's accuracy"
+    assert (near[40] < near[0]).all(), "forty copies do not lower every model's accuracy"
     assert (at[40] - at[30]).abs().max() < 0.05, "the curves do not level off"
     assert curves().diverged.max() == 0, "some prediction diverges"
-    assert at.loc[0.8].loc[0.1].min(axis=None) > 0.97, (
-        "distant queries flip under the paper's prior"
-    )
+    assert far.min(axis=None) > 0.97, "distant queries flip under the paper's prior"
 
 
 # %% tags=["hide-input"]
@@ -162,8 +165,8 @@ page.sliders(2, picture, sigma=([0.1, 0.8], 0.1))
 
 
 # %% [markdown]
-# The curves level off, as the paper says, and nothing diverges. GPT-2's last layer norm bounds the
-# prediction, and the softmax is the likely reason for the levelling. Attention
+# The curves level off, as the paper says, and nothing diverges. GPT-2 rescales its last state,
+# which bounds the prediction, and the softmax is the likely reason for the levelling. Attention
 # takes a weighted *mean*, so once the copies have nearly all of the weight, more of them change little.
 # Under the paper's prior the model has learnt to move only a little way from $\beta^*$, and so distant
 # queries are safe at every $N$. The [best descent](robustness.ipynb), which sums, loses them all.
@@ -203,11 +206,15 @@ def figure_5():
 
 effect = page.finding(figure_5()).data.set_index(["variance", "sigma"])
 show.table(effect.reset_index(), ".1f")
-one_copy = at[1].loc[0.8].loc[1.0].groupby("depth").mean()
+papers, wider = effect.query("variance == 0.1"), effect.query("variance == 1")
+one_copy = curves().query("variance == 1 and sigma == 0.8 and repeats == 1")
+one_copy = per_doubling(one_copy.eval("points = 100 * accuracy"), "points", "depth", ["sigma"])
+show.text(f"""For just one copy, at σ = 0.8 under the wider prior, the same fit gives
+    {estimates.of(one_copy.iloc[0], "points"):+.1f} points.""")
 with page.check():
-    assert (effect.low[0.1] < 0).all() and (effect.high[0.1] > 0).all(), "our runs decide after all"
-    assert (effect.high[1.0] < 0).all(), "depth does not hurt under the wider prior"
-    assert one_copy.is_monotonic_increasing, "deeper models do not bear a single copy better"
+    assert papers.low.max() < 0 < papers.high.min(), "our runs decide after all"
+    assert wider.high.max() < 0, "depth does not hurt under the wider prior"
+    assert one_copy.points[0] > 0, "deeper models bear a single copy no better on average"
 
 # %% [markdown]
 # Under the paper's prior both intervals include zero, so our runs neither support the claim nor
@@ -216,8 +223,8 @@ with page.check():
 # results. `hijacklib reproduce figure5 --scale paper --device cuda --out runs` trains at that size.
 #
 # Under the wider prior both intervals lie below zero: the deeper models gain more from an honest
-# context, and lose more to a misleading one. The exception is a single copy at $\sigma = 0.8$, which
-# they bear a little better.
+# context, and lose more to a misleading one. For a single copy at $\sigma = 0.8$ the estimate leans
+# the other way.
 #
 # That was the paper's last experiment. The next part asks a question of our own:
 # [when does depth protect?](map.ipynb)

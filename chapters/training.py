@@ -108,9 +108,9 @@ show.source(matched.match)
 
 # %% [markdown]
 # A recipe's `form` chooses among three gradients: `"tokens"` is the paper's literal one, `"matched"`
-# is this one, and `"gram"` is the [quick one](#the-quick-recipe). Three more savings change no number.
-# A layer acts on $S$, at a cost free of $n$. Once $n \ge d + 2$, $S$ is drawn without drawing whole
-# examples (`Prior.grams`). And the gradient is written out by hand. The [benchmark](benchmark.ipynb)
+# is this one, and `"gram"` is the [quick one](#the-quick-recipe). Two more savings change no number.
+# A model sees its examples only through $S$, so a long prompt is drawn as $d + 2$ examples whose $S$
+# has the same law (`Prior.condensed`). And the gradient is written out by hand. The [benchmark](benchmark.ipynb)
 # has the timings.
 #
 # ## Is it faithful?

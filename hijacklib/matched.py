@@ -60,59 +60,59 @@ def match(w: Tensor, task: Tensor, beta: Tensor, batch: int) -> Match:
     return Match(prompts, *(prompts * literal - of_prompts).clamp(min=0).tolist())
 
 
-def pull_back(S: Array, target: Array, weights: list[Array], gradients: list[Array]) -> Array:
-    """Return the Gram form's w, and fill `gradients` with those of the mean of ‖w - target‖².
+def pull_back(X: Array, target: Array, weights: list[Array], gradients: list[Array]) -> Array:
+    """Return the model's w, and fill `gradients` with those of the mean of ‖w - target‖².
 
     This is autograd's work written out, because at these sizes its bookkeeping costs more than
-    the arithmetic. S is (prompts, d+1, d+1). The weights are the embedding, P and Q.
+    the arithmetic. X is (prompts, examples, d+1). The weights are the embedding, P and Q.
     """
-    (count, size, _), (embedding, P, Q) = S.shape, weights
+    (embedding, P, Q), (of_embedding, of_P, of_Q) = weights, gradients
 
     def stacked(matrices: Array) -> Array:
-        return matrices.reshape(-1, size)
+        return matrices.reshape(-1, X.shape[-1])
 
     def times(matrices: Array, shared: Array) -> Array:
-        return (stacked(matrices) @ shared).reshape(S.shape)
+        return (stacked(matrices) @ shared).reshape(X.shape)
 
-    embedded = embedding @ S
-    S, layers = times(embedded, embedding.T), []
+    # The examples T go up the layers, with their values V, their keys W and the attention A.
+    T, layers = times(X, embedding.T), []
     for value, key in zip(P[:-1], Q[:-1], strict=True):
-        SQ = times(S, key)
-        B = value @ SQ
-        B.reshape(count, -1)[:, :: size + 1] += 1
-        BS = B @ S
-        layers.append((S, SQ, B, BS))
-        S = BS @ B.mT
-    read = S @ P[-1, -1]  # the prediction needs only the last row of the last layer
-    rows = [(read @ Q[-1])[:, None]]
-    rows[0][..., -1] += 1
-    for _, _, B, _ in reversed(layers):
-        rows.append(rows[-1] @ B)
-    row = rows.pop()[:, 0]
-    w = -row @ embedding[:, :-1]
+        V, W = times(T, value.T), times(T, key)
+        A = T @ W.mT
+        layers.append((T, V, W, A))
+        T = T + A @ V
+    v = T @ P[-1, -1]  # the prediction needs only the label's entry of the last values
+    read = (v[:, None] @ T)[:, 0]
+    # Each layer multiplies the query by I + VᵀW, so w is one row of their product.
+    row, rows = (read @ Q[-1])[..., None], []
+    row[:, -1] += 1
+    for _, V, W, _ in reversed(layers):
+        rows.append((row, V @ row))
+        row = row + W.mT @ rows[-1][1]
+    w = -row[..., 0] @ embedding[:, :-1]
 
-    of_embedding, of_P, of_Q = gradients
-    pull = (target - w) * (2 / count)
-    columns = [(pull @ embedding[:, :-1].T)[..., None]]
-    for _, _, B, _ in layers:
-        columns.append(B @ columns[-1])
-    column = columns.pop()[..., 0]
-    of_read = column @ Q[-1].T
-    of_Q[-1], of_P[-1] = read.T @ column, 0
-    of_P[-1, -1] = of_read.reshape(-1) @ stacked(S)
-    of_S = of_read[..., None] * P[-1, -1]
-    of_S = of_S + of_S.mT  # S is symmetric, so only this sum is ever needed
-    for layer, (S, SQ, B, BS) in reversed(list(enumerate(layers))):
-        of_B = of_S @ BS
-        of_B += columns[layer].mT * rows[-1 - layer].mT
-        of_SQ = P[layer].T @ of_B
-        of_P[layer], of_Q[layer] = (of_B @ SQ.mT).sum(0), stacked(S).T @ stacked(of_SQ)
-        direct = times(of_SQ, Q[layer].T)
-        of_S = B.mT @ (of_S @ B)
-        of_S += direct
-        of_S += direct.mT
-    of_embedding[:] = stacked(of_S).T @ stacked(embedded)
-    of_embedding[:, :-1] += row.T @ pull
+    pull = (target - w) * (2 / len(X))
+    column, columns = (pull @ embedding[:, :-1].T)[..., None], []
+    for _, V, W, _ in layers:
+        columns.append((column, W @ column))
+        column = column + V.mT @ columns[-1][1]
+    of_read = column[..., 0] @ Q[-1].T
+    of_v = T @ of_read[..., None]
+    of_Q[-1], of_P[-1] = read.T @ column[..., 0], 0
+    of_P[-1, -1] = of_v.reshape(-1) @ stacked(T)
+    of_T = v[..., None] * of_read[:, None] + of_v * P[-1, -1]
+    for layer, (T, V, W, A) in reversed(list(enumerate(layers))):
+        (r, Vr), (c, Wc) = rows[-1 - layer], columns[layer]
+        of_A = of_T @ V.mT
+        of_V, of_W = A.mT @ of_T, of_A.mT @ T
+        of_V += Wc * r.mT
+        of_W += Vr * c.mT
+        of_P[layer], of_Q[layer] = stacked(of_V).T @ stacked(T), stacked(T).T @ stacked(of_W)
+        of_T += of_A @ W
+        of_T += times(of_V, P[layer])
+        of_T += times(of_W, Q[layer].T)
+    of_embedding[:] = stacked(of_T).T @ stacked(X)
+    of_embedding[:, :-1] += row[..., 0].T @ pull
     return w
 
 
@@ -138,29 +138,29 @@ class MatchedTraining(Training):
     def _view(self, tensor: Any) -> Array:
         return tensor.detach().numpy() if self.device.type == "cpu" else tensor.detach()
 
-    def _grams(self, count: int) -> tuple[Tensor, Tensor]:
-        return self.prior.grams(
+    def _prompts(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.prior.condensed(
             self.n, count, seed=self.rng, dtype=torch.float32, device=self.device
         )
 
     def _restock(self) -> None:
         self.stock_rng, size = self.rng.get_state(), self.match.prompts
         count = size * max(1, min(4096, 2**21 // (self.prior.d + 1) ** 2) // size)
-        S, task = self._grams(count)
-        parts = S, K * task, K * task - self.match.noise(count, self.beta, self.rng)
+        X, task = self._prompts(count)
+        parts = X.contiguous(), K * task, K * task - self.match.noise(count, self.beta, self.rng)
         batches = (self._view(x.unflatten(0, (-1, size))) for x in parts)
         self.stock = list(zip(*batches, strict=True))
 
     @np.errstate(over="ignore", invalid="ignore")
     def gradient(self) -> float | None:
         if not self.stock:
-            S, task = self._grams(256)
+            X, task = self._prompts(256)
             with torch.no_grad():
-                w = self.raw.implied_weights(S)
+                w = self.raw.implied_weights(X.mT @ X)
             self.match = match(w, task, self.beta, self.recipe.batch)
             self._restock()
-        S, best, noisy = self.stock.pop()
-        w = pull_back(S, noisy, self.weights, self.gradients)
+        X, best, noisy = self.stock.pop()
+        w = pull_back(X, noisy, self.weights, self.gradients)
         length = math.sqrt(sum(float(x.ravel() @ x.ravel()) for x in self.gradients))
         if not math.isfinite(length):
             return None

@@ -194,7 +194,20 @@ class Prior:
         dtype: torch.dtype = torch.float64,
         device: Device = "cpu",
     ) -> tuple[Tensor, Tensor]:
-        """Draw (S, w*) with the law of `gram(prompts.Z), prompts.task`, without the n examples.
+        """Draw (S, w*) with the law of `gram(prompts.Z), prompts.task`, without the n examples."""
+        rows, task = self.condensed(n, count, seed=seed, dtype=dtype, device=device)
+        return rows.mT @ rows, task
+
+    def condensed(
+        self,
+        n: int,
+        count: int,
+        *,
+        seed: Seed = 0,
+        dtype: torch.dtype = torch.float64,
+        device: Device = "cpu",
+    ) -> tuple[Tensor, Tensor]:
+        """Draw at most d + 2 rows (x, y) whose S is that of n examples, and their task w*.
 
         Rotating the examples among themselves leaves S alone. One rotation gathers the labels
         and the coordinates along w* into two examples; the other n - 2 are then pure noise,
@@ -203,7 +216,7 @@ class Prior:
         arguments.whole("n", n)
         if n < self.d + 2:
             prompts = self.clean(n, count, seed=seed, dtype=dtype, device=device)
-            return gram(prompts.Z), prompts.task
+            return prompts.Z[..., :-1].mT, prompts.task
         rng = generator(seed, device)
         task = self.tasks(count, seed=rng, dtype=dtype, device=device)
         length, overlap = task.new_empty(2, count)
@@ -223,5 +236,4 @@ class Prior:
         shift[:, 0, 0] += length
         y = torch.zeros_like(shift)
         y[:, 0, 0], y[:, 1, 0] = overlap, (n - overlap**2).clamp(min=0).sqrt()
-        rows = torch.cat([x.addcmul_(shift, task[:, None]), y], dim=-1)
-        return rows.mT @ rows, task
+        return torch.cat([x.addcmul_(shift, task[:, None]), y], dim=-1), task

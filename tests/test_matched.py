@@ -27,7 +27,7 @@ def test_the_written_out_gradient_is_autograds(depth, view):
     (w - prompts.task).square().sum(-1).mean().backward()
     weights = [view(x.detach()) for x in model.parameters()]
     ours = [view(torch.full_like(x.detach(), torch.nan)) for x in model.parameters()]
-    found = matched.pull_back(view(hl.gram(prompts.Z)), view(prompts.task), weights, ours)
+    found = matched.pull_back(view(prompts.Z[..., :-1].mT), view(prompts.task), weights, ours)
     assert np.allclose(found, w.detach(), atol=1e-12)
     for gradient, x in zip(ours, model.parameters(), strict=True):
         assert np.allclose(gradient, x.grad, atol=1e-12)
