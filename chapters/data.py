@@ -184,7 +184,9 @@ show.table(pd.DataFrame(rows), ".3f")
 t = prior.tasks(50_000) @ prior.direction
 on_clean, on_hijacked = rows[0]["clean queries"], rows[0]["attacked queries"]
 with page.check():
-    assert abs(t.mean() - prior.alignment) < 4 * t.std() / len(t) ** 0.5 + 1e-10, "ρ is not the mean of t"
+    assert abs(t.mean() - prior.alignment) < 4 * t.std() / len(t) ** 0.5 + 1e-10, (
+        "ρ is not the mean of t"
+    )
     assert on_hijacked.high < on_clean.low, "attacked queries are no harder than clean ones"
 
 # %% [markdown]

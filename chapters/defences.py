@@ -163,7 +163,9 @@ odd = hl.Defended(hl.optimal_gd(wide, n, depth=3), tuned_for=n)
 with page.check():
     assert stood[0.1, "copies", "scale the step"].high < 0.1, "scaling protects under v = 0.1"
     assert stood[1.0, "copies", "scale the step"].low > 0.7, "under v = 1, copies beat scaling"
-    assert stood[1.0, "agreeing copies", "scale the step"].high < 0.1, "it stops agreeing copies too"
+    assert stood[1.0, "agreeing copies", "scale the step"].high < 0.1, (
+        "it stops agreeing copies too"
+    )
     assert withstood(odd, "copies", wide.hijacked(300, sigma)).high < 0.05, "an odd depth stands"
 
 # %% [markdown]

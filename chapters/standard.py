@@ -224,7 +224,7 @@ with page.check():
 #
 # Under the wider prior both intervals lie below zero: the deeper models gain more from an honest
 # context, and lose more to a misleading one. For a single copy at $\sigma = 0.8$ the estimate leans
-# the other way.
+# the other way, but its interval includes zero.
 #
 # That was the paper's last experiment. The next part asks a question of our own:
 # [when does depth protect?](map.ipynb)
