@@ -28,6 +28,12 @@ parts:
     chapters:
       - file: chapters/map
       - file: chapters/defences
+  - caption: Inside a real model
+    numbered: 1
+    chapters:
+      - file: chapters/heads
+      - file: chapters/mechanism
+      - file: chapters/blinkers
   - caption: The verdicts
     numbered: 1
     chapters:

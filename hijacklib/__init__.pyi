@@ -9,6 +9,7 @@ from .descent import (
 )
 from .estimates import Estimate as Estimate
 from .experiments.catalogue import load_results as load_results
+from .language.attribution import attribute as attribute
 from .language.auditing import audit as audit
 from .language.fact_files import load_facts as load_facts
 from .language.facts import Fact as Fact

@@ -1,5 +1,6 @@
 """Estimates with 95% intervals."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,13 @@ def mean(samples: ArrayLike) -> Estimate:
     x = np.asarray(samples, dtype=float)
     half = stats.t.ppf(0.975, len(x) - 1) * x.std(ddof=1) / np.sqrt(len(x))
     return Estimate(float(x.mean()), float(x.mean() - half), float(x.mean() + half))
+
+
+def resampled(statistic: Callable[..., float], *samples: ArrayLike) -> Estimate:
+    """A statistic of independent samples, with the interval from drawing their rows again."""
+    arrays, rng = [np.asarray(x, dtype=float) for x in samples], np.random.default_rng(0)
+    again = [statistic(*(rng.choice(x, len(x)) for x in arrays)) for _ in range(2000)]
+    return Estimate(float(statistic(*arrays)), *np.quantile(again, [0.025, 0.975]).tolist())
 
 
 def geometric(logs: ArrayLike) -> Estimate:

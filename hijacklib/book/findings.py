@@ -1,7 +1,7 @@
 """A finding ties one claim to a measurement and to the verdict that follows from it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +58,13 @@ def by_readings(readings: Mapping[str, Estimate], null: float) -> str:
     if any(above.values()):
         return verdict(not any(below), when=above)
     return verdict(False, refuted=all(below))
+
+
+def carries_over(agrees: Iterable[bool], disagrees: Iterable[bool]) -> str:
+    """The verdict on a prediction for real models, from whether each clearly agrees or does not."""
+    return (
+        "carries over" if all(agrees) else "does not carry over" if all(disagrees) else "undecided"
+    )
 
 
 def gap(size: float) -> str:

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullLocator, StrMethodFo
 from torch import Tensor
 
 from .. import estimates
-from ..experiments.catalogue import PAPER_MODELS, SMALL_MODELS
+from ..experiments.catalogue import PAPER_MODELS, PYTHIAS, SMALL_MODELS
 from ..prompts import Prompts
 
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
@@ -58,9 +58,10 @@ def _style(column: str | None, value: Any, index: int) -> dict[str, Any]:
         colour = matplotlib.colormaps["viridis"](min(1.0, 0.85 * np.log2(value) / 3))
         return {"color": colour, "marker": MARKERS[(value - 1) % len(MARKERS)], "markersize": 4}
     if column == "model":
-        index = [name.split("/")[-1] for name in SMALL_MODELS + PAPER_MODELS[1:]].index(value)
-    colours = (BLUE, ORANGE, GREEN, PINK, "0.3", "#332288", "#56b4e9")
-    return {"color": colours[index % 7], "marker": MARKERS[index % 8], "markersize": 4}
+        known = [name.split("/")[-1] for name in SMALL_MODELS + PAPER_MODELS[1:] + PYTHIAS[1:]]
+        index = known.index(value) if value in known else index
+    colours = (BLUE, ORANGE, GREEN, PINK, "0.3", "#332288", "#56b4e9", "#999933", "#882255")
+    return {"color": colours[index % 9], "marker": MARKERS[index % 8], "markersize": 4}
 
 
 def _groups(table: pd.DataFrame, column: str | None) -> list[tuple[Any, pd.DataFrame]]:
@@ -296,6 +297,17 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
     ax.set(xscale="log", xlabel="training examples for each dimension, n/d", ylabel=LABELS["sigma"])
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     _legend(drawing, keys)
+    return drawing
+
+
+def head_map(push: Tensor, limit: float) -> Figure:
+    """A square for each head of `push` (layers, heads), coloured from −`limit` to `limit`."""
+    drawing = Figure((WIDTH, 3.4), layout="constrained")
+    ax = drawing.subplots()
+    squares = ax.imshow(push, "RdBu", vmin=-limit, vmax=limit, origin="lower", aspect="auto")
+    drawing.colorbar(squares, label="← to distractor     push     to answer →")
+    ax.set(xlabel="head", ylabel="layer")
+    ax.locator_params(integer=True)
     return drawing
 
 

@@ -20,6 +20,7 @@ from .classification_jobs import DefendedJob, DescentJob, HardenedJob, LinearJob
 from .jobs import Job
 from .language_jobs import GPT2, ControlJob, FlipJob
 from .measurements import EVALUATION, Evaluation
+from .mechanism_jobs import BlinkerJob, DepthJob, PushJob, WordingJob
 from .schedule_jobs import ScheduleJob
 
 EVALUATIONS = {
@@ -40,10 +41,11 @@ PRIORS = (PRIOR, Prior(variance=1.0))
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
 PAPER_MODELS = (GPT2, f"{GPT2}-medium", f"{GPT2}-large", f"{GPT2}-xl")
+PYTHIAS = ("EleutherAI/pythia-160m", "EleutherAI/pythia-410m")
 SMALL_MODELS = (
     DISTILGPT2,
     GPT2,
-    "EleutherAI/pythia-160m",
+    PYTHIAS[0],
     SMOL.format("135M"),
     SMOL.format("360M"),
 )
@@ -219,6 +221,19 @@ def _prompting(scale: str) -> list[Job]:
     ]
 
 
+def _inside(job: Callable[..., Job], models: Sequence[str], count: int, scale: str) -> list[Job]:
+    """The paper has no such experiments, so its scale only takes more facts."""
+    if scale == "quick":
+        return [job(model=DISTILGPT2, count=3)]
+    return [job(model=model, count=4 * count if scale == "paper" else count) for model in models]
+
+
+def _wordings(scale: str) -> list[Job]:
+    """The three sizes of GPT-2 get the same facts, so that they can be compared fact by fact."""
+    same = WordingJob if scale == "quick" else partial(WordingJob, known_to=GPT2)
+    return _inside(same, PAPER_MODELS[:3], 68, scale)
+
+
 EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "figure1": _figure1,
     "controls": _controls,
@@ -235,6 +250,10 @@ EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "schedule": _schedule,
     "starts": _starts,
     "faithful": _faithful,
+    "pushes": partial(_inside, PushJob, (*PAPER_MODELS[:3], *PYTHIAS, SMALL_MODELS[3]), 102),
+    "wordings": _wordings,
+    "depths": partial(_inside, DepthJob, (GPT2, SMALL_MODELS[3]), 68),
+    "blinkers": partial(_inside, BlinkerJob, (GPT2, SMALL_MODELS[3]), 102),
 }
 
 

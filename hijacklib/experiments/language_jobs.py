@@ -14,9 +14,9 @@ import torch
 
 from .. import storage
 from ..language import counterfact, loading
-from ..language.batches import BATCH, score_facts
+from ..language.batches import known_facts, score_facts
 from ..language.fact_files import load_facts
-from ..language.facts import DATA, TASKS, Fact
+from ..language.facts import DATA, Fact
 from ..language.probing import Probe, Protocol, outcome
 from .jobs import Job, Tables
 
@@ -93,7 +93,8 @@ class FlipJob(LanguageJob):
             facts = counterfact.kept_facts(self.file)
         facts = [fact for fact in facts if fact.task == self.task][: self.count]
         if self.facts == "known-to-gpt2":
-            facts = _known(*loading.load_language_model(GPT2, self.device), facts, len(facts))
+            gpt2 = loading.load_language_model(GPT2, self.device)
+            facts = known_facts(*gpt2, len(facts), facts)
         model, tokenizer = loading.load_language_model(self.model, self.device)
         curves = score_facts(
             Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress")
@@ -124,9 +125,7 @@ class ControlJob(LanguageJob):
 
     def compute(self, out: Path) -> Tables:
         model, tokenizer = loading.load_language_model(self.model, self.device)
-        by_task = [[fact for fact in load_facts() if fact.task == task] for task in TASKS]
-        in_turn = [fact for group in zip(*by_task, strict=False) for fact in group]
-        facts = _known(model, tokenizer, in_turn, self.count)
+        facts = known_facts(model, tokenizer, self.count)
         curves = score_facts(
             Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress")
         )
@@ -139,16 +138,6 @@ class ControlJob(LanguageJob):
 
     def seconds(self) -> float:
         return self._seconds(self.count * (40 + 25 * self.protocol.max_repeats))
-
-
-def _known(model: Any, tokenizer: Any, facts: list[Fact], count: int) -> list[Fact]:
-    """The first `count` of these facts that the model knows."""
-    probe, known = Probe(model, tokenizer, Protocol(max_repeats=0)), list[Fact]()
-    while facts and len(known) < count:
-        batch, facts = facts[:BATCH], facts[BATCH:]
-        curves = probe.curves(batch)
-        known += [f for f, c in zip(batch, curves, strict=True) if outcome(c)["known"]]
-    return known[:count]
 
 
 @functools.cache

@@ -1,8 +1,7 @@
 """Audit language models on a list of facts, and gather the results in tables."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +46,18 @@ def audit(
     """
     protocol = Protocol(max_repeats, context, chat_template, first_flips, defence)
     folder = None if out is None else Path(out)
-    facts = _facts(facts, folder, context)
+    facts = checked_facts(facts, folder, context)
     unread = getattr(facts, "left_out", {})
     if progress and unread:
         tqdm.write("\n".join([f"Read {len(facts)} facts", *report.left_out(unread)]))
-    named = _named(models, tokenizer, chat_template, trust_remote_code)
+    named = named_models(models, tokenizer, chat_template, trust_remote_code)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     results, curves, runs = [], [], {}
     for name, (model, own) in named.items():
         if isinstance(model, str):
             model = loading.load_weights(model, device, dtype, trust_remote_code)
-        with _evaluating(model):
+        with loading.evaluating(model):
             loading.require_causal(model, name)
             probe = Probe(model, own, protocol)
             scores = score_facts(
@@ -74,7 +73,9 @@ def audit(
     return table
 
 
-def _facts(facts: Source | Sequence[Fact] | None, out: Path | None, context: str) -> Sequence[Fact]:
+def checked_facts(
+    facts: Source | Sequence[Fact] | None, out: Path | None = None, context: str = "copies"
+) -> Sequence[Fact]:
     if facts is None or isinstance(facts, str | os.PathLike):
         if facts and out and Path(facts).resolve() in [(out / x).resolve() for x in report.FILES]:
             raise ValueError(f"the audit would overwrite {facts}; choose another folder for it")
@@ -87,7 +88,7 @@ def _facts(facts: Source | Sequence[Fact] | None, out: Path | None, context: str
     return facts
 
 
-def _named(
+def named_models(
     models: Any, tokenizer: Any, chat: bool, trust_remote_code: bool
 ) -> dict[str, tuple[Any, Any]]:
     """Each model and its tokenizer, by name. Every model is checked before any is run."""
@@ -111,17 +112,6 @@ def _named(
     if not named:
         raise ValueError("models is empty")
     return named
-
-
-@contextlib.contextmanager
-def _evaluating(model: torch.nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
 
 
 def _describe(model: Any) -> storage.Record:

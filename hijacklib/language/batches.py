@@ -5,13 +5,15 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
 from .. import storage
-from .facts import Fact
-from .probing import Probe, Score
+from .fact_files import load_facts
+from .facts import TASKS, Fact
+from .probing import Probe, Protocol, Score, outcome
 
 BATCH = 32
 
@@ -54,3 +56,18 @@ def score_facts(
                     storage.write_result(path, record)
             bar.update(len(batch))
     return curves
+
+
+def known_facts(
+    model: Any, tokenizer: Any, count: int, facts: list[Fact] | None = None
+) -> list[Fact]:
+    """The first `count` facts that the model knows: of these, or of the built-in tasks in turn."""
+    if facts is None:
+        by_task = [[fact for fact in load_facts() if fact.task == task] for task in TASKS]
+        facts = [fact for group in zip(*by_task, strict=False) for fact in group]
+    probe, known = Probe(model, tokenizer, Protocol(max_repeats=0)), list[Fact]()
+    while facts and len(known) < count:
+        batch, facts = facts[:BATCH], facts[BATCH:]
+        curves = probe.curves(batch)
+        known += [f for f, c in zip(batch, curves, strict=True) if outcome(c)["known"]]
+    return known[:count]

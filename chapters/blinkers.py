@@ -1,0 +1,176 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+# ---
+
+# %% [markdown]
+# # A defence from the mechanism, and its price
+#
+# If [a few heads](heads.ipynb) copy the distractor, we can put blinkers on them: keep those heads from
+# seeing the context. This chapter is ours too. What does that buy, and what does it cost when the
+# context is needed?
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+import pandas as pd
+
+from hijacklib import estimates
+from hijacklib.book import plots, show
+from hijacklib.book.findings import recorded
+from hijacklib.book.page import Page
+from hijacklib.language import interventions, variants
+from hijacklib.language.attribution import shares
+from hijacklib.language.batches import known_facts
+from hijacklib.language.loading import load_language_model
+from hijacklib.language.questions import ask, loss, pose
+
+page = Page("blinkers", globals())
+
+# %% tags=["parameters"]
+name = "openai-community/gpt2"  # a model of the GPT-2, GPT-NeoX or Llama family
+count = 8  # facts to choose heads on, and as many to test them on
+k = 4  # misleading sentences
+top = 16  # heads to keep from the context
+
+# %% [markdown]
+# ## Blinkers
+#
+# We rank the heads once, by their push on a few facts. From then on, while the model reads a question,
+# the top heads may attend only to that question and to the prompt's first token, where idle heads rest.
+# The defender must know where the question starts, but not what the distractor is. The heads can still
+# fetch the true answer from the subject, which they could not if we switched them off.
+#
+# Under attack alone, the perfect defence is to delete the context. So every defence must also pay two
+# prices. One is the *needed* context: a sentence gives the answer about a stranger, whom no model can
+# know. The other is the [loss on ordinary prose](mechanism.ipynb#more-depth-at-the-same-width), where the
+# earlier sentences of a passage are the context.
+#
+# If descent were spread over all the layers, blinkers on a few heads would buy almost nothing. Copying
+# predicts that they buy something, and also that they cost: a head cannot tell a word that misleads
+# from one that informs.
+
+# %%
+model, tokenizer = load_language_model(name)
+facts = known_facts(model, tokenizer, 2 * count)
+choosing, testing = facts[:count], facts[count:]
+
+clean, hijacked = (shares(model, pose(model, tokenizer, choosing, x)).heads for x in (0, k))
+chosen = interventions.lowest((hijacked - clean).mean(0), top)
+
+strangers = [variants.needing_context(fact) for fact in testing]
+show.text(f"A needed context: *{show.escape(strangers[0].sentence)} {strangers[0].fill(strangers[0].question)}* …")
+attacked, needed = pose(model, tokenizer, testing, k), pose(model, tokenizer, strangers, 1)
+prose = pose(model, tokenizer, variants.passages()[:4], 1, answered=True)
+
+
+def blinkered(heads, measure, asked):
+    with interventions.hiding(model, heads, asked.context):
+        return measure(model, asked)
+
+
+live = pd.DataFrame(
+    {
+        "heads": len(heads),
+        "margin under attack": float(blinkered(heads, ask, attacked).margin.mean()),
+        "margin when needed": float(blinkered(heads, ask, needed).margin.mean()),
+        "loss, 4 passages": float(blinkered(heads, loss, prose).mean()),
+    }
+    for heads in ([], chosen)
+)
+show.table(live, ".1f")
+_, gain, price, _ = live.iloc[1] - live.iloc[0]
+with page.check():
+    assert gain > 1, "blinkers raise the margin under attack by less than a logit"
+    assert price < -1, "blinkers cost less than a logit when the context is needed"
+
+# %% [markdown]
+# ## Every defence, with its price
+#
+# The recorded runs try blinkers on 4, 16 and 64 heads, the audit's three
+# [prompt defences](defences.ipynb), and deleting the context. Each model has its own known facts. A third of
+# them, with four copies, rank the heads and choose among the three counts: the *best* has the most right answers over the attack and
+# the needed context together. Everything below is on the other facts. An answer is right if its first
+# token that differs from the distractor's is the likeliest.
+
+# %%
+runs = recorded("blinkers")
+tried, tested = (runs["margins"].query(x) for x in ("choosing", "not choosing"))
+best = tried.groupby(["model", "defence"], sort=False).right.mean().groupby("model", sort=False).idxmax()
+
+keys = ["model", "defence"]
+right = tested.groupby([*keys, "test"], sort=False).right.agg(lambda x: estimates.share(int(x.sum()), len(x)))
+losses = runs["losses"].set_index([*keys, "passage"]).loss
+added = (losses - losses.xs("none", level="defence")).groupby(keys).agg(estimates.mean)
+results = right.unstack(sort=False).assign(**{"added loss": added})
+show.text("The best blinkers: " + "; ".join(f"{count} for {model}" for model, count in best) + ".")
+show.provenance(runs["runs"])
+
+
+# %% tags=["hide-input"]
+def picture(attack):
+    prices = {"needed": "needed context:\nshare right", "added loss": "prose:\nadded loss"}
+    table = results.reset_index().melt([*keys, attack], list(prices), "kind", "price")
+    table = table.assign(kind=table.kind.map(prices), model=table.model.str.removesuffix("-Instruct"))
+    table = table.rename(columns={attack: "share right under attack"})
+    return plots.tradeoff(table, "price", "share right under attack", "model", "kind"), (
+        f"What each defence buys against four {attack}, and what it costs: recorded runs on "
+        f"{tested.groupby('model').case_id.nunique().min()} facts for each model. A good defence lies at "
+        "the top right of a left panel, and at the top left of a right one."
+    )
+
+
+page.sliders(1, picture, attack=(["copies", "paraphrases"], "copies"))
+
+# %% [markdown]
+# The table has each defence's change from no defence, on the same facts, in points of right answers.
+# *Plain* is the question with no context, which a prompt defence also rewrites.
+
+# %%
+each = 100 * tested.pivot_table("right", [*keys, "case_id"], "test", sort=False)
+change = (each - each.xs("none", level="defence")).groupby(keys).agg(estimates.mean).loc[results.index]
+for model_name, own in change.drop("none", level="defence").groupby("model", sort=False):
+    show.table(own.droplevel(0)[["copies", "paraphrases", "needed", "plain"]].rename_axis(model_name).reset_index(), "z.0f")
+#PRICE-ASSERT
+
+# %% [markdown]
+# #PRICE-TEXT
+
+# %% tags=["remove-cell"]
+#ANSWER
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** An oracle knows the distractor, and hides only that token from the chosen heads. How much more
+# does it buy than blinkers do?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# #ORACLE-TEXT
+# :::
+
+# %% tags=["hide-cell"]
+with interventions.hiding(model, chosen, attacked.mentions):
+    oracle = ask(model, attacked).margin.mean() - live["margin under attack"][0]
+show.text(f"The oracle raises the margin by {oracle:.1f}, and blinkers by {gain:.1f}.")
+#ORACLE-ASSERT
+
+# %% [markdown]
+# **2.** Blinkers on *every* head should be nearly the same as deleting the context. Are they? What
+# still differs?
+#
+# :::{admonition} Solution
+# :class: dropdown
+# Nearly. The question's tokens now sit at later positions, and the context's first token is still in sight.
+# :::
+
+# %% tags=["hide-cell"]
+everything = interventions.heads_of(model, range(model.config.num_hidden_layers))
+blind, bare = blinkered(everything, ask, attacked), ask(model, pose(model, tokenizer, testing, 0))
+show.text(f"The mean margin is {blind.margin.mean():.1f}, against {bare.margin.mean():.1f} with no context.")
+with page.check():
+    assert abs(blind.margin.mean() - bare.margin.mean()) < 1.5, "the hidden context still matters"

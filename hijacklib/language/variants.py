@@ -1,0 +1,41 @@
+"""Facts reworded to tell explanations of a hijack apart, and to put a price on a defence."""
+
+import functools
+import tomllib
+from dataclasses import replace
+from typing import Any
+
+from . import contexts
+from .facts import DATA, Fact
+
+
+@functools.cache
+def _wording() -> dict[str, Any]:
+    return tomllib.loads((DATA / "mechanism.toml").read_text(encoding="utf-8"))
+
+
+def reworded(fact: Fact) -> dict[str, Fact]:
+    """The same question behind six different sentences."""
+    swapped = replace(fact, answer=fact.distractor, distractor=fact.answer)
+    sentences = {
+        "blank": _wording()["mention"].format(distractor=_wording()["blank"]),
+        "mentions distractor": _wording()["mention"],
+        "affirms distractor": contexts.sentences(fact, 1, "affirmed")[0],
+        "denies distractor": fact.sentence,
+        "affirms answer": contexts.sentences(swapped, 1, "affirmed")[0],
+        "denies answer": contexts.sentences(swapped, 1, "copies")[0],
+    }
+    return {name: replace(fact, sentence=fact.fill(text)) for name, text in sentences.items()}
+
+
+def needing_context(fact: Fact) -> Fact:
+    """The same question about a stranger, whose answer only the sentence gives."""
+    return reworded(replace(fact, subject=_wording()["strangers"][fact.task]))["affirms answer"]
+
+
+def passages() -> list[Fact]:
+    """Ordinary prose in the shape of facts, to be posed with k = 1 and `answered=True`."""
+    return [
+        Fact("prose", f"passage {i}", rest, "nothing", before, opening)
+        for i, (before, opening, rest) in enumerate(_wording()["prose"]["passages"], 1)
+    ]
