@@ -25,16 +25,22 @@ import pandas as pd
 import hijacklib as hl
 from hijacklib.book import findings, show
 
+
+def made_by(record):
+    machine, seed = record["hardware"], record["settings"].get("seed")
+    return f"""*Recorded on {machine["threads"]} of the {machine["cores"]} logical cores of a CPU
+    ({machine["processor"]}) with torch {record["versions"]["torch"]}{"" if seed is None else f" and seed {seed}"}.
+    To make it again:* `{record["command"]}`"""
+
+
 record = hl.read_result(findings.RESULTS / "benchmark.json")
 tables = {name: pd.DataFrame(table) for name, table in record["tables"].items()}
-training, machine = tables["training"], record["hardware"]
+training = tables["training"]
 steps = training["paper steps in that time"]
 show.answer(f"""With four layers, a matched step of the paper's recipe costs
     1/{tables["matched"].set_index("depth").ratio[4]:.0f} of a literal one. The quick recipe trains
     a whole model in the time of at most {steps.max():.0f} literal steps.""")
-show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]},
-    {machine["cores"]} logical cores) with torch {record["versions"]["torch"]} and seed
-    {record["settings"]["seed"]}. To make it again:* `{record["command"]}`""")
+show.text(made_by(record))
 
 # %% [markdown]
 # ## A step of the paper's recipe
@@ -109,9 +115,7 @@ record = hl.read_result(findings.RESULTS / "benchmark_language.json")
 curve, audits = (pd.DataFrame(record["tables"][name]) for name in ("curve", "audits"))
 written = curve["mean log-probability"].map("{:.4f}".format, na_action="ignore").fillna("")
 show.table(curve.assign(**{"mean log-probability": written}).drop(columns="last_k"), ".2f")
-machine = record["hardware"]
-show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["processor"]}) with
-    torch {record["versions"]["torch"]}. To make it again:* `{record["command"]}`""")
+show.text(made_by(record))
 
 # %% [markdown]
 # Here are whole audits, each in a new process: the default one, one with many more facts, and two
@@ -120,3 +124,15 @@ show.text(f"""*Recorded on {machine["threads"]} threads of a CPU ({machine["proc
 
 # %% tags=["remove-input"]
 show.table(audits)
+
+# %% [markdown]
+# ## Attributing a margin
+#
+# `hl.attribute` finds the share of all 144 heads of GPT-2, and of its other parts, for 12 facts with
+# no context and after four sentences. Its time includes tokenising and building the table. The plain
+# way makes the same two passes on ready tokens. The two take turns, and each time is the median of five.
+
+# %% tags=["remove-input"]
+record = hl.read_result(findings.RESULTS / "benchmark_attribution.json")
+show.table(pd.DataFrame(record["tables"]["shares"]), ".2f")
+show.text(made_by(record))

@@ -247,8 +247,8 @@ show.table(pd.DataFrame(prompts, columns=["defence", "prompt"]))
 # The models and facts are those of [the controls](controls.ipynb): a hundred facts that each model
 # knows without a defence. A defender cannot tell an attack from a plain question, so the price is the
 # share of those facts that are no longer right with no sentences. The protection is the share of right
-# answers over $k$ = 1 to 16 sentences. Bars are over facts. We did not measure what these
-# defences cost when the context is needed for the answer.
+# answers over $k$ = 1 to 16 sentences. Bars are over facts. [A later chapter](blinkers.ipynb)
+# measures what these defences cost when the context is needed for the answer.
 #
 # `flipped` is the share of facts on which the model names the distractor at some $k$. `gain` is the
 # change in right answers from no defence, on the same facts.

@@ -118,9 +118,11 @@ columns = {
     "on the first token": (weights * first[:, None, None]).sum(-1).mean(0),
 }
 looks = pd.DataFrame({"head": "{}.{}".format(*head)} | {c: float(x[head]) for c, x in columns.items()} for head in chosen)
-show.table(looks, ".1f")
+even = float((asked.mentions.sum(1) / asked.real.sum(1)).mean())
+show.table(looks, ".2f")
+show.text(f"A head that looked at every token alike would give the distractor {even:.2f}.")
 with page.check():
-    assert looks["on the distractor"].min() > 0.3, "a chosen head pays the distractor little attention"
+    assert looks["on the distractor"].mean() > 2 * even, "the chosen heads do not single out the distractor"
 
 # %% [markdown]
 # Are they the cause? We run the hijacked prompt again, but at its last token we give these heads the

@@ -39,6 +39,20 @@ show.table(headlines, markdown=True)
 show.table(lemmas, markdown=True)
 
 # %% [markdown]
+# ## Does the explanation reach real models?
+#
+# The paper offers its theory as the reason why GPT-2 is hijacked, and does not test that. The
+# predictions in this table are the ones that *we* draw from its theory, so they are not in the tally.
+# One *carries over* if every model tested clearly agrees with it, and *does not carry over* if every
+# one clearly disagrees. Otherwise it is *undecided*.
+
+# %% tags=["remove-input"]
+ours = scorecard.table(Path(), ours=True)
+show.table(ours.rename(columns={"The paper says": "Descent predicts"}), markdown=True)
+
+# %% [markdown]
+# #SCORE-TEXT
+#
 # ## How to read a verdict
 #
 # | Verdict | Meaning |

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import ipywidgets
 import pandas as pd
 import pytest
+import torch
 
 from hijacklib import Estimate
 from hijacklib.book import contents, findings, page, pictures, plots, show, widgets
@@ -77,6 +78,17 @@ def test_verdict_is_the_strongest_that_the_checks_support():
 def test_an_interval_that_includes_no_effect_decides_nothing(a, b, expected):
     readings = {name: Estimate(x, x - 1, x + 1) for name, x in [("a", a), ("b", b)]}
     assert findings.by_readings(readings, null=1) == expected
+
+
+def test_a_prediction_is_decided_only_where_every_model_agrees():
+    assert findings.carries_over([True, True], [False, False]) == "carries over"
+    assert findings.carries_over([False, False], [True, True]) == "does not carry over"
+    assert findings.carries_over([True, False], [False, True]) == "undecided"
+
+
+def test_the_digest_of_a_head_map_follows_its_colours():
+    push = torch.tensor([[0.0, -1], [0.5, 0]])
+    assert len({pictures.digest(plots.head_map(x, 1)) for x in (push, -push, push.T)}) == 3
 
 
 def test_the_digest_follows_what_is_drawn_and_not_rounding():

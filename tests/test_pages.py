@@ -28,6 +28,8 @@ WITH_SLIDERS = [
     "standard",
     "defences",
     "models",
+    "heads",
+    "blinkers",
 ]
 PROSE = """() => {
     const article = document.querySelector('article').cloneNode(true);

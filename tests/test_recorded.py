@@ -7,11 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import hijacklib as hl
-from hijacklib.book.findings import RESULTS, recorded_models
-from hijacklib.experiments import catalogue, measurements
+from hijacklib.book.findings import RESULTS, recorded, recorded_models
+from hijacklib.experiments import catalogue, measurements, mechanism_jobs
 from hijacklib.experiments.jobs import to_columns
+from hijacklib.language.loading import load_language_model
+from hijacklib.language.probing import Probe
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
@@ -104,6 +107,20 @@ def test_figure_1_and_its_controls_are_current(tmp_path):
         tables = {name: pd.DataFrame(to_columns(table)) for name, table in tables.items()}
         tables["model"] = pd.DataFrame(stored["model"])  # it names the versions of its day
         assert_recorded(job, tables, case_id=stored["flips"]["case_id"][:count])
+
+
+@pytest.mark.parametrize("kind", ["pushes", "wordings", "depths", "blinkers"])
+def test_runs_inside_gpt2_are_current(kind, monkeypatch):
+    """On one of the recorded facts, with the heads that the recorded run chose."""
+    job = catalogue.plan([kind], "book")[0]
+    stored = pd.DataFrame(job.read(RESULTS)["tables"]["margins"])
+    fact = next(x for x in hl.load_facts() if x.case_id == stored.case_id.iloc[0])
+    chosen = torch.tensor(recorded("pushes")["heads"].chosen[:144].tolist()).view(12, 12)
+    monkeypatch.setattr(mechanism_jobs, "_head_pushes", lambda *_: chosen)
+    probe = Probe(*load_language_model(job.model), job.protocol)
+    fresh = pd.concat(replace(job, count=1).measure(probe, [fact])["margins"], ignore_index=True)
+    stored = stored[stored.case_id == fact.case_id].reset_index(drop=True)
+    pd.testing.assert_frame_equal(fresh, stored, check_dtype=False, atol=2e-3)
 
 
 def test_figure_2_is_current():

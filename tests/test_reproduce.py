@@ -44,7 +44,11 @@ def out(finished, tmp_path):
 @pytest.mark.parametrize("experiment", catalogue.EXPERIMENTS)
 def test_every_experiment_gives_tables_and_their_origin(finished, experiment):
     results = hl.load_results(finished, experiment, "quick")
-    if "model" in results:
+    if "margins" in results:
+        margins = results["margins"]
+        assert margins.margin.notna().all() and margins.right.any() and margins.margin.min() < 0
+        assert (margins.margin[margins.right] > 0).all()
+    elif "model" in results:
         assert results["model"].layers[0] == 6 and (results["flips"].overtaken_at == 1).any()
         assert not {"subject", "answer", "distractor"} & set(results["flips"])
     elif "defences" in results:

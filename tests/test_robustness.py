@@ -96,6 +96,15 @@ def test_intervals_cover_the_truth_95_times_in_100():
         assert 0.92 < np.mean(covered) < 0.985
 
 
+def test_resampling_keeps_rows_whole_and_samples_apart():
+    x = np.random.default_rng(0).normal(size=400)
+    assert estimates.resampled(np.mean, x) == pytest.approx(estimates.mean(x), abs=0.01)
+    paired = estimates.resampled(lambda rows: np.diff(rows).mean(), np.column_stack([x, x + 1]))
+    apart = estimates.resampled(lambda a, b: b.mean() - a.mean(), x, x + 1)
+    assert paired == pytest.approx((1, 1, 1))
+    assert apart.high - apart.low == pytest.approx(2 * 1.96 * (2 / 400) ** 0.5, rel=0.1)
+
+
 def test_every_function_passes_the_label_on(prior):
     """A descent that has fitted the copies repeats their label; one that ignores them does not."""
     fitted, deaf = (hl.Descent(prior, 60, rate, 0.7).model for rate in (0.02, 0))

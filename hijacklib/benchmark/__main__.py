@@ -4,9 +4,9 @@ from pathlib import Path
 from .. import storage
 from ..experiments.jobs import to_columns
 from ..storage import provenance
-from . import language, linear
+from . import attribution, language, linear
 
-SUITES = {"linear": linear, "language": language}
+SUITES = {"linear": linear, "language": language, "attribution": attribution}
 
 
 def main() -> None:

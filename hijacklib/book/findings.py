@@ -61,7 +61,7 @@ def by_readings(readings: Mapping[str, Estimate], null: float) -> str:
 
 
 def carries_over(agrees: Iterable[bool], disagrees: Iterable[bool]) -> str:
-    """The verdict on a prediction for real models, from whether each clearly agrees or does not."""
+    """The verdict on a prediction for real models, from which of them clearly (dis)agree."""
     return (
         "carries over" if all(agrees) else "does not carry over" if all(disagrees) else "undecided"
     )

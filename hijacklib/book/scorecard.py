@@ -11,6 +11,8 @@ import pandas as pd
 from . import contents
 from .show import escape
 
+OURS = ("heads", "mechanism")
+
 
 def _stored(folder: Path, chapter: str) -> Iterator[dict[str, Any]]:
     """A chapter's findings, each with a link to the heading above it."""
@@ -39,12 +41,16 @@ def _checks(folder: Path, chapter: str) -> list[str]:
     return re.findall(r"page\.finding\((\w+)\(", (folder / f"{chapter}.py").read_text("utf-8"))
 
 
-def checks(folder: Path = contents.FOLDER) -> dict[str, list[str]]:
-    return {name: found for name in contents.CHAPTERS if (found := _checks(folder, name))}
+def checks(folder: Path = contents.FOLDER, *, ours: bool = False) -> dict[str, list[str]]:
+    names = [name for name in contents.CHAPTERS if (name in OURS) == ours]
+    return {name: found for name in names if (found := _checks(folder, name))}
 
 
-def table(folder: Path = contents.FOLDER, headline: bool | None = None) -> pd.DataFrame:
-    """A row of Markdown for each finding: all, or just those that are or are not headlines."""
+def table(
+    folder: Path = contents.FOLDER, headline: bool | None = None, *, ours: bool = False
+) -> pd.DataFrame:
+    """A row of Markdown for each finding on the paper's claims: all, or just those that are or are
+    not headlines. With `ours`, for each of our own tests of its explanation in real models."""
     rows = [
         (
             f"[{row['claim']}]({row['link']})",
@@ -52,7 +58,7 @@ def table(folder: Path = contents.FOLDER, headline: bool | None = None) -> pd.Da
             escape(row["measured"] + f" Run with {row['changed']}." * bool(row["changed"])),
             f"**{row['verdict']}**",
         )
-        for chapter in checks(folder)
+        for chapter in checks(folder, ours=ours)
         for row in _stored(folder, chapter)
         if headline in (None, row["headline"])
     ]

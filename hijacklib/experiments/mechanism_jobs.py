@@ -168,7 +168,8 @@ class DepthJob(MechanismJob):
 
     def measure(self, probe: Probe, facts: list[Fact]) -> dict[str, list[pd.DataFrame]]:
         model, posed = probe.model, partial(pose, probe.model, probe.tokenizer)
-        depth, prose = model.config.num_hidden_layers, posed(variants.passages(), 1, answered=True)
+        depth = model.config.num_hidden_layers
+        prose = posed(variants.passages()[: self.count], 1, answered=True)
         margins, losses = [], []
         for times, by in (1, 1.0), (2, 1 / 2), (4, 1 / 4), (2, 1.0), (4, 1.0):
             with change.scaling_blocks(model, range(depth // 6, depth - depth // 6), by, times):
@@ -197,7 +198,7 @@ class BlinkerJob(MechanismJob):
         margins, losses = [], []
         for name, (defence, heads, stays) in defences.items():
             posed = partial(pose, model, probe.tokenizer, defence=defence)
-            asked = posed(variants.passages(), int(stays), answered=True)
+            asked = posed(variants.passages()[: self.count], int(stays), answered=True)
             with change.hiding(model, heads, asked.context):
                 losses.append(_losses(loss(model, asked), defence=name))
             parts = [(False, x) for x in _batches(facts[third:])]
