@@ -164,7 +164,15 @@ groups = {"top 4": ("top", 4), "4 others": ("random", 4), "top 16": ("top", 16),
 restoring = pd.DataFrame({label: {x: undone(x, *group) for x in depths.index} for label, group in groups.items()})
 show.table(restoring.rename_axis("model").reset_index(), "z.2f")
 show.provenance(runs["runs"])
-#RESTORE-ASSERT
+with page.check():
+    assert min(x.low for x in restoring["top 16"]) > 0.5, "in some model, 16 heads undo under half"
+    assert max(x.high for x in restoring["16 others"]) < 0.1, "other heads undo the fall too"
+
+# %% [markdown]
+# In every model, sixteen heads undo most of the fall, and as many others from the same layers undo next to
+# nothing. A share above 1 means that the margin ends higher than it began, because heads that
+# resist the distractor still do. Next are the shares of facts on which the answer's token is the likeliest.
+# Pythia-160m knows too few of our facts to fill its quota.
 
 # %%
 right = runs["margins"].query("heads in ('hijacked', 'top') and count < 16").groupby(["model", "heads"]).right
@@ -176,7 +184,9 @@ table["their attention on the distractor"] = strongest.attention.mean()
 show.table(table.reset_index(), ".2f")
 
 # %% [markdown]
-# #RESTORE-TEXT
+# So far this is what copying predicts. Two things are not as simple as that. The larger sizes of GPT-2
+# need more heads, so four of them undo less. And the heads do not stare at the distractor: in most
+# models it gets a quarter of their attention or less.
 #
 # ### Checking that early layers take steps
 
@@ -210,12 +220,12 @@ def early_steps():
         early, late = (own[half, 0] - own["hijacked", 0] for half in ("early", "late"))
         rows.append((model, undone(model, "early"), undone(model, "late"), estimates.mean(early - late / 2)))
     table = pd.DataFrame(rows, columns=["model", "early", "late", "excess"])
-    early, late = (table[half].map(lambda x: x.value) for half in ("early", "late"))
+    late = table.late.map(lambda x: x.value)
     return Finding(
         "Steps in every layer",
         says="Each layer reads the examples and takes one step.",
-        measured=f"In {len(table)} models, hiding the distractor from the early half of the layers undoes "
-        f"at most {early.max():.0%} of the fall, and from the late half at least {late.min():.0%}.",
+        measured="Hiding the distractor from the early half of the layers undoes some of the fall in "
+        f"{sum(x.low > 0 for x in table.early)} of {len(table)} models. Hiding it from the late half undoes {late.min():.0%} to {late.max():.0%}.",
         verdict=carries_over((x.low > 0 for x in table.excess), (x.high < 0 for x in table.excess)),
         data=table,
     )
@@ -223,10 +233,14 @@ def early_steps():
 
 halves = page.finding(early_steps()).data
 show.table(halves.drop(columns="excess"), "z.2f")
-#HALVES-ASSERT
+with page.check():
+    assert max(x.high for x in halves.early) < 0.1, "some model's early layers take a step"
+    assert min(x.low for x in halves.late) > 0.5, "some model is hijacked without its late layers"
 
 # %% [markdown]
-# #HALVES-TEXT
+# The early layers take no step towards the distractor. If anything they resist it, since hiding it from
+# them mostly makes the fall larger. This rules out one step in *every* layer. It leaves room for a descent
+# that runs only in the late layers, which the [next chapter](mechanism.ipynb) tests by its behaviour.
 #
 # ### Checking that the push spreads with depth
 #
@@ -264,10 +278,16 @@ def spreading():
 
 spreads = page.finding(spreading()).data
 show.table(spreads, ".1f")
-#SPREAD-ASSERT
+part = spreads.set_index("model").eval("spread / layers")
+with page.check():
+    assert part.max() < 0.4, "in some model, 40% of the layers share the push"
+    assert part["gpt2-large"] >= part["gpt2"], "GPT-2's spread does not keep up with its depth"
 
 # %% [markdown]
-# #SPREAD-TEXT
+# Here the paper scores a point. In GPT-2, its own example, three times the layers share the push when
+# the model is three times as deep. But Pythia shows no clear growth, and SmolLM2 packs the push into about three of
+# its thirty layers. The deeper models are also wider, and each is a single training run, so
+# the intervals cover the choice of facts and nothing else.
 #
 # ## The same heads as for false statements?
 #
@@ -281,13 +301,20 @@ ours = runs["heads"].query("model == 'gpt2'").set_index(["layer", "head"])
 ours = ours.assign(rank=ours.push.rank().astype(int), reported=pd.Series(theirs))
 compared = ours[ours.reported.notna() | (ours["rank"] <= 4)].sort_values("rank").fillna("")
 show.table(compared[["reported", "push", "rank"]].reset_index(), ".2f")
-#ORTU-ASSERT
+ranks = ours.groupby("reported")["rank"]
+with page.check():
+    assert ranks.max()["for"] <= 10, "a head that copies false words is not among our first ten"
+    assert ranks.min()["against"] >= 143, "other heads resist true sentences most"
 
 # %% [markdown]
-# #ORTU-TEXT
+# The cast is largely the same, although two of our strongest three are not on their list. So a true
+# sentence that denies a word is handled by much the same heads as a false one that asserts it.
 
 # %% tags=["remove-cell"]
-#ANSWER
+sixteen = restoring["top 16"].map(lambda x: x.value)
+page.answer(f"""A few late attention heads write the hijack: in each of six models, restoring sixteen heads undoes at least
+    {sixteen.min():.0%} of it, and the early layers take no step. Deeper sizes of GPT-2 do share the work among more layers, as
+    the paper would expect, but we cannot see that in Pythia.""")
 
 # %% [markdown]
 # ## Exercises
