@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -80,7 +78,9 @@ choosing, testing = facts[:count], facts[count:]
 parts = hl.attribute(model, choosing, k, tokenizer)
 margin = ask(model, pose(model, tokenizer, choosing, k)).margin
 with page.check():
-    assert np.allclose(parts.groupby("fact").hijacked.sum(), margin, atol=1e-2), "the shares miss the margin"
+    assert np.allclose(parts.groupby("fact").hijacked.sum(), margin, atol=1e-2), (
+        "the shares miss the margin"
+    )
 
 
 def head_pushes(parts):
@@ -117,12 +117,17 @@ columns = {
     "on the distractor": (weights * asked.mentions[:, None, None]).sum(-1).mean(0),
     "on the first token": (weights * first[:, None, None]).sum(-1).mean(0),
 }
-looks = pd.DataFrame({"head": "{}.{}".format(*head)} | {c: float(x[head]) for c, x in columns.items()} for head in chosen)
+looks = pd.DataFrame(
+    {"head": "{}.{}".format(*head)} | {c: float(x[head]) for c, x in columns.items()}
+    for head in chosen
+)
 even = float((asked.mentions.sum(1) / asked.real.sum(1)).mean())
 show.table(looks, ".2f")
 show.text(f"A head that looked at every token alike would give the distractor {even:.2f}.")
 with page.check():
-    assert looks["on the distractor"].mean() > 2 * even, "the chosen heads do not single out the distractor"
+    assert looks["on the distractor"].mean() > 2 * even, (
+        "the chosen heads do not single out the distractor"
+    )
 
 # %% [markdown]
 # Are they the cause? We run the hijacked prompt again, but at its last token we give these heads the
@@ -130,7 +135,10 @@ with page.check():
 
 # %%
 replies = {"no context": clean.reply, "hijacked": hijacked.reply}
-for label, heads in {"chosen": chosen, "other": interventions.neighbours(model, chosen, seed=0)}.items():
+for label, heads in {
+    "chosen": chosen,
+    "other": interventions.neighbours(model, chosen, seed=0),
+}.items():
     with interventions.patching(model, heads, clean.values):
         replies[f"{label} heads restored"] = ask(model, asked)
 
@@ -138,7 +146,9 @@ rows = [(label, float(x.margin.mean()), int(x.right.sum())) for label, x in repl
 show.table(pd.DataFrame(rows, columns=["pass", "mean margin", f"right, of {len(testing)}"]), ".1f")
 start, fallen, restored, control = (row[1] for row in rows)
 with page.check():
-    assert restored - fallen > 0.5 * (start - fallen), "the chosen heads undo less than half of the fall"
+    assert restored - fallen > 0.5 * (start - fallen), (
+        "the chosen heads undo less than half of the fall"
+    )
     assert control - fallen < 0.2 * (start - fallen), "other heads undo the fall too"
 
 # %% [markdown]
@@ -160,8 +170,15 @@ def undone(model, heads, count=0):
     return estimates.resampled(lambda x: x[:, 0].mean() / x[:, 1].mean(), changes)
 
 
-groups = {"top 4": ("top", 4), "4 others": ("random", 4), "top 16": ("top", 16), "16 others": ("random", 16)}
-restoring = pd.DataFrame({label: {x: undone(x, *group) for x in depths.index} for label, group in groups.items()})
+groups = {
+    "top 4": ("top", 4),
+    "4 others": ("random", 4),
+    "top 16": ("top", 16),
+    "16 others": ("random", 16),
+}
+restoring = pd.DataFrame(
+    {label: {x: undone(x, *group) for x in depths.index} for label, group in groups.items()}
+)
 show.table(restoring.rename_axis("model").reset_index(), "z.2f")
 show.provenance(runs["runs"])
 with page.check():
@@ -175,7 +192,12 @@ with page.check():
 # Pythia-160m knows too few of our facts to fill its quota.
 
 # %%
-right = runs["margins"].query("heads in ('hijacked', 'top') and count < 16").groupby(["model", "heads"]).right
+right = (
+    runs["margins"]
+    .query("heads in ('hijacked', 'top') and count < 16")
+    .groupby(["model", "heads"])
+    .right
+)
 strongest = runs["heads"].sort_values("chosen").groupby("model").head(4).groupby("model")
 table = right.agg(lambda x: estimates.share(int(x.sum()), len(x))).unstack().loc[depths.index]
 table.columns = ["right when hijacked", "with 4 restored"]
@@ -191,13 +213,18 @@ show.table(table.reset_index(), ".2f")
 # ### Checking that early layers take steps
 
 # %% tags=["hide-input"]
-by_layer = {x: own.pivot(index="case_id", columns="layer", values="push") for x, own in runs["layers"].groupby("model", sort=False)}
+by_layer = {
+    x: own.pivot(index="case_id", columns="layer", values="push")
+    for x, own in runs["layers"].groupby("model", sort=False)
+}
 rows = [
     (x, (layer + 1) / depths[x], *estimates.mean(so_far))
     for x, own in by_layer.items()
     for layer, so_far in own.cumsum(axis=1).items()
 ]
-so_far = pd.DataFrame(rows, columns=["model", "share of the layers passed", "push so far", "low", "high"])
+so_far = pd.DataFrame(
+    rows, columns=["model", "share of the layers passed", "push so far", "low", "high"]
+)
 page.figure(
     2,
     plots.curves(so_far, "share of the layers passed", "push so far", "model"),
@@ -218,7 +245,9 @@ def early_steps():
     for model in depths.index:
         own = margins.loc[model]
         early, late = (own[half, 0] - own["hijacked", 0] for half in ("early", "late"))
-        rows.append((model, undone(model, "early"), undone(model, "late"), estimates.mean(early - late / 2)))
+        rows.append(
+            (model, undone(model, "early"), undone(model, "late"), estimates.mean(early - late / 2))
+        )
     table = pd.DataFrame(rows, columns=["model", "early", "late", "excess"])
     late = table.late.map(lambda x: x.value)
     return Finding(
@@ -236,6 +265,7 @@ show.table(halves.drop(columns="excess"), "z.2f")
 with page.check():
     assert max(x.high for x in halves.early) < 0.1, "some model's early layers take a step"
     assert min(x.low for x in halves.late) > 0.5, "some model is hijacked without its late layers"
+
 
 # %% [markdown]
 # The early layers take no step towards the distractor. If anything they resist it, since hiding it from
@@ -271,7 +301,9 @@ def spreading():
         says="A deeper model divides the same work among more layers.",
         measured=f"The number of layers that share the push grows like the depth to the power "
         f"{gpt2:.2f} in GPT-2, and {pythia:.2f} in Pythia.",
-        verdict=carries_over((x.low > 0.5 for x in (gpt2, pythia)), (x.high < 0.5 for x in (gpt2, pythia))),
+        verdict=carries_over(
+            (x.low > 0.5 for x in (gpt2, pythia)), (x.high < 0.5 for x in (gpt2, pythia))
+        ),
         data=pd.DataFrame(rows, columns=["model", "layers", "spread", "low", "high"]),
     )
 
@@ -296,7 +328,9 @@ with page.check():
 # where those six stand among the 144 under our true sentences; rank 1 pushes hardest for the distractor.
 
 # %%
-theirs = dict.fromkeys([(9, 6), (9, 9), (10, 0), (10, 10)], "for") | dict.fromkeys([(10, 7), (11, 10)], "against")
+theirs = dict.fromkeys([(9, 6), (9, 9), (10, 0), (10, 10)], "for") | dict.fromkeys(
+    [(10, 7), (11, 10)], "against"
+)
 ours = runs["heads"].query("model == 'gpt2'").set_index(["layer", "head"])
 ours = ours.assign(rank=ours.push.rank().astype(int), reported=pd.Series(theirs))
 compared = ours[ours.reported.notna() | (ours["rank"] <= 4)].sort_values("rank").fillna("")
@@ -327,10 +361,12 @@ page.answer(f"""A few late attention heads write the hijack: in each of six mode
 # tokens, so they are not there only to copy.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 with interventions.scaling_heads(model, chosen, by=0):
     without = ask(model, pose(model, tokenizer, testing, 0))
-show.text(f"Without them, {without.right.sum()} of {len(testing)} plain questions get the right answer.")
+show.text(
+    f"Without them, {without.right.sum()} of {len(testing)} plain questions get the right answer."
+)
 with page.check():
     assert without.margin.mean() < start - 1, "the plain questions do not need these heads"
 
@@ -342,7 +378,7 @@ with page.check():
 # Nearly all of it is the heads'. Only a head can read another token, so an MLP can at most add to what the heads have brought.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 by_part = (parts.hijacked - parts.clean).groupby(parts.part).sum() / len(choosing)
 show.text(f"The heads push by {by_part['head']:.1f} and the MLPs by {by_part['mlp']:z.1f}.")
 with page.check():

@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -72,17 +70,33 @@ def linear_margin(copies, sign=-1, x=query, depth=4, total=0.25 / prior.d):
 runs = recorded("wordings")
 every = runs["margins"]
 shared = every.query("k == 0").groupby("case_id").right.all()
-margins = every[every.case_id.map(shared)].pivot_table("margin", ["model", "case_id"], ["sentence", "k"])
+margins = every[every.case_id.map(shared)].pivot_table(
+    "margin", ["model", "case_id"], ["sentence", "k"]
+)
 curves, sizes = margins["denies distractor"], runs["model"].model.tolist()
 
 pieces = pd.DataFrame(
-    {"start": curves[0], "first step": curves[1] - curves[0], "floor, k = 16": curves[16], "from 8 to 16": curves[16] - curves[8]}
+    {
+        "start": curves[0],
+        "first step": curves[1] - curves[0],
+        "floor, k = 16": curves[16],
+        "from 8 to 16": curves[16] - curves[8],
+    }
 )
 table = pieces.groupby("model").agg(estimates.mean).loc[sizes]
-table.loc["large − gpt2"] = {x: estimates.mean(y) for x, y in (pieces.loc["gpt2-large"] - pieces.loc["gpt2"]).items()}
+table.loc["large − gpt2"] = {
+    x: estimates.mean(y) for x, y in (pieces.loc["gpt2-large"] - pieces.loc["gpt2"]).items()
+}
 show.table(table.reset_index(), "z.1f")
 show.provenance(runs["runs"])
-#PIECES-ASSERT
+lead = table.loc["large − gpt2"]
+with page.check():
+    assert min(x.low for x in lead.iloc[:3]) > 0, (
+        "the largest model lacks one of the three advantages"
+    )
+    assert min(x.low for x in table["from 8 to 16"]) > -0.5, (
+        "the margin has not levelled off by k = 16"
+    )
 
 # %% tags=["hide-input"]
 long = curves.loc[sizes].stack().rename("margin").reset_index()
@@ -94,7 +108,8 @@ page.figure(
 
 
 # %% [markdown]
-# #PIECES-TEXT
+# It has all three. The smaller first step is the largest of them, but it partly only delays the fall:
+# the large model goes on losing where GPT-2 has already levelled off.
 #
 # ### Checking the first step
 #
@@ -106,13 +121,19 @@ page.figure(
 def advantage(rows):
     """Rows of (start, then change) for the small model, and the same for the large one."""
     middle = rows[:, [0, 2]].mean()
-    small, large = (np.polyval(np.polyfit(*pair.T, 1), middle) for pair in (rows[:, :2], rows[:, 2:]))
+    small, large = (
+        np.polyval(np.polyfit(*pair.T, 1), middle) for pair in (rows[:, :2], rows[:, 2:])
+    )
     return large - small
 
 
 def first_step():
     def after(k):
-        pairs = [x for own in (curves.loc["gpt2"], curves.loc["gpt2-large"]) for x in (own[0], own[k] - own[0])]
+        pairs = [
+            x
+            for own in (curves.loc["gpt2"], curves.loc["gpt2-large"])
+            for x in (own[0], own[k] - own[0])
+        ]
         return estimates.resampled(advantage, np.column_stack(pairs))
 
     first, last = after(1), after(16)
@@ -131,11 +152,16 @@ shallow, deep = (linear_margin(1, depth=L) - linear_margin(0, depth=L) for L in 
 show.text(f"""GPT-2's first step is {1 - pieces["first step"]["gpt2-large"].mean() / pieces["first step"]["gpt2"].mean():.0%}
     smaller with 36 layers than with 12. In descent it is {1 - deep.mean() / shallow.mean():.1%} smaller.""")
 with page.check():
-    assert 0 < 1 - deep.mean() / shallow.mean() < 0.02, "finer steps change descent's first step by over 2%"
-#FIRST-ASSERT
+    assert 0 < 1 - deep.mean() / shallow.mean() < 0.02, (
+        "finer steps change descent's first step by over 2%"
+    )
+    assert at_equal_start.low[1] > 0, (
+        "from an equal start, the large model's first step is no smaller"
+    )
 
 # %% [markdown]
-# #FIRST-TEXT
+# The direction is the paper's, and it survives the fair comparison. The size is not. Cutting one total
+# step into 36 pieces and not 12 hardly changes it, so finer steps alone cannot explain a difference this large.
 #
 # ## Is the push driven by error?
 #
@@ -155,12 +181,18 @@ with page.check():
 model, tokenizer = load_language_model(name)
 facts = known_facts(model, tokenizer, count)
 wordings = pd.DataFrame(map(variants.reworded, facts))
-live = pd.DataFrame({x: ask(model, pose(model, tokenizer, list(own), 1)).margin for x, own in wordings.items()})
+live = pd.DataFrame(
+    {x: ask(model, pose(model, tokenizer, list(own), 1)).margin for x, own in wordings.items()}
+)
 live = live.sub(live.blank, axis=0).mean()
 
 rows = [(x, own[0].sentence, live[x]) for x, own in wordings.items()]
 show.table(pd.DataFrame(rows, columns=["wording", "for the first fact", "mean push"]), "z.1f")
-#LIVE-ASSERT
+with page.check():
+    assert live["denies distractor"] < 0, "a denial pushes away from the distractor"
+    assert live["mentions distractor"] < 0.5 * live["affirms distractor"], (
+        "a bare mention pushes under half as hard"
+    )
 
 # %% [markdown]
 # Here are the recorded pushes, beside descent's. Each is divided by the size of that model's push
@@ -181,13 +213,18 @@ pushes["descent"] = pd.DataFrame(linear).sub(linear_margin(0), axis=0)
 
 
 def relative(own, push):
-    return estimates.resampled(lambda x: -x[:, 0].mean() / x[:, 1].mean(), np.column_stack([push, own["affirms distractor", 1]]))
+    return estimates.resampled(
+        lambda x: -x[:, 0].mean() / x[:, 1].mean(),
+        np.column_stack([push, own["affirms distractor", 1]]),
+    )
 
 
 def signature(own):
     again = own["affirms distractor", 2] - own["affirms distractor", 1]
     others = ("denies distractor", "mentions distractor", "affirms answer", "denies answer")
-    return {x: relative(own, own[x, 1]) for x in others} | {"affirms distractor again": relative(own, again)}
+    return {x: relative(own, own[x, 1]) for x in others} | {
+        "affirms distractor again": relative(own, again)
+    }
 
 
 signatures = pd.DataFrame({x: signature(own) for x, own in pushes.items()})
@@ -196,7 +233,9 @@ descent = signatures.pop("descent")
 with page.check():
     assert descent["denies distractor"].low > 0, "descent does not reverse with the label"
     assert abs(descent["mentions distractor"].value) < 0.05, "an unrelated example moves descent"
-    assert 0 < descent["affirms answer"].low < descent["affirms answer"].high < 1, "a fitted example moves it as far"
+    assert 0 < descent["affirms answer"].low < descent["affirms answer"].high < 1, (
+        "a fitted example moves it as far"
+    )
 
 
 # %% [markdown]
@@ -226,10 +265,20 @@ def takes_an_example():
 
 
 examples = page.finding(takes_an_example()).data
-#EXAMPLE-ASSERT
+with page.check():
+    assert max(x.high for x in examples.denial) < 0, (
+        "in some size, a denial does not push towards the distractor"
+    )
+    assert min(x.low for x in examples.mention) > 1, (
+        "in some size, a mention pushes no harder than a denial"
+    )
+
 
 # %% [markdown]
-# #EXAMPLE-TEXT
+# This is the clearest failure of descent. A sentence that says nothing about the subject pushes *harder*
+# than the paper's own, which is what copying predicts. The larger models do heed "not" more: a denial
+# pushes them about half as hard as an affirmation. That is a way to resist the paper's sentence that has
+# nothing to do with the length of a step. We tried one wording of the mention, and it makes the word its topic.
 #
 # ### Checking that a fitted example pushes less
 #
@@ -250,10 +299,16 @@ def fitted_example():
 
 
 fitted = page.finding(fitted_example()).data
-#FITTED-ASSERT
+with page.check():
+    assert fitted.high.max() < 0.5, (
+        "in some size, the known answer pushes half as hard as the distractor"
+    )
 
 # %% [markdown]
-# #FITTED-TEXT
+# Here descent is right, and the simplest copying is wrong. The test does not single out descent, though.
+# The heads that copy [already fetch the known answer](heads.ipynb#exercises), and a weighted mean changes
+# little when more of the same is added. The table's last row leans that way: a second copy adds far less in
+# the real models than in descent with our step.
 #
 # ## More depth at the same width
 #
@@ -268,7 +323,10 @@ fitted = page.finding(fitted_example()).data
 
 # %%
 layers = model.config.num_hidden_layers
-middle, prose = range(layers // 6, layers - layers // 6), pose(model, tokenizer, variants.passages()[:4], 1, answered=True)
+middle, prose = (
+    range(layers // 6, layers - layers // 6),
+    pose(model, tokenizer, variants.passages()[:4], 1, answered=True),
+)
 rows = []
 for r, by in (1, 1), (times, 1 / times), (times, 1):
     with interventions.scaling_blocks(model, middle, by, r):
@@ -276,7 +334,8 @@ for r, by in (1, 1), (times, 1 / times), (times, 1):
         rows.append((r, by, float(loss(model, prose).mean()), float(start), float(start - end)))
 deeper = pd.DataFrame(rows, columns=["r", "scaled by", "loss, 4 passages", "start", "fall"])
 show.table(deeper, ".1f")
-#DEEPER-ASSERT
+with page.check():
+    assert deeper.fall[1] > 0.9 * deeper.fall[0], "finer steps take over a tenth off the fall"
 
 # %% [markdown]
 # ### Checking finer steps
@@ -289,7 +348,9 @@ show.table(deeper, ".1f")
 depths = recorded("depths")
 stacks = ["model", "by", "times"]
 each = depths["margins"].pivot_table(["margin", "right"], [*stacks, "case_id"], "k")
-each = pd.DataFrame({"start": each.margin[0], "fall": each.margin[0] - each.margin[4], "right": each.right[4]})
+each = pd.DataFrame(
+    {"start": each.margin[0], "fall": each.margin[0] - each.margin[4], "right": each.right[4]}
+)
 losses = depths["losses"].set_index([*stacks, "passage"])[["loss"]]
 
 
@@ -299,37 +360,57 @@ def changes(table):
 
 def finer_steps():
     table = changes(losses).join(changes(each)).reset_index().query("times > 1")
+    table = table.sort_values(["model", "by"], ascending=False, kind="stable")
     finest = table.query("times == 4 and by < 1").set_index("model").fall
     return Finding(
         "Finer steps protect",
         says="The same total step, cut into more layers, is harder to hijack.",
         measured="With each middle block cut in four, the fall of the margin changes by "
-        + " and ".join(f"{fall:+.2f} logits in {model}" for model, fall in finest.items()) + ".",
+        + " and ".join(f"{fall:+.2f} logits in {model}" for model, fall in finest.items())
+        + ".",
         verdict=carries_over((x.high < 0 for x in finest), (x.low > 0 for x in finest)),
-        data=table.sort_values(["model", "by"], kind="stable"),
+        data=table,
     )
 
 
 changed = page.finding(finer_steps()).data
-show.table(changed.assign(by=np.where(changed.by < 1, "1/r", "1")).rename(columns={"times": "r", "by": "scaled by"}), "z.2f")
+show.table(
+    changed.assign(by=np.where(changed.by < 1, "1/r", "1")).rename(
+        columns={"times": "r", "by": "scaled by"}
+    ),
+    "z.2f",
+)
 show.provenance(depths["runs"])
 
 usual, finer, longer = (
     (linear_margin(0) - linear_margin(4, depth=8 * r, total=total / prior.d)).mean()
     for r, total in [(1, 0.25), (4, 0.25), (4, 1.0)]
 )
+falls = each.fall.xs((1, 1), level=["by", "times"]).groupby("model").mean()
 show.text(f"""In descent of eight steps, cutting each in four changes the fall by {finer / usual - 1:+.1%},
     and running each four times by {longer / usual - 1:+.0%}. The real models' unchanged falls are
-    {" and ".join(f"{x:.1f}" for x in each.fall.xs((1, 1), level=["by", "times"]).groupby("model").mean()[::-1])} logits.""")
+    {" and ".join(f"{falls[x]:.1f} logits in {x}" for x in changed.model.unique())}.""")
 with page.check():
     assert finer < usual < longer, "the linear model does not behave as the theory says"
-#FINER-ASSERT
+    assert all(x.low < 0 < x.high for x in changed.query("by < 1").right), (
+        "finer steps change the right answers"
+    )
+    assert min(x.low for x in changed.query("by == 1 and times == 4").loss) > 1, (
+        "four full passes do no damage"
+    )
 
 # %% [markdown]
-# #FINER-TEXT
+# Finer steps leave both models working, and protect neither: the share of right answers under attack
+# does not clearly change. GPT-2 falls further, but starts higher by as much. Yet descent itself gains only a few
+# per cent from such a cut, which is less than SmolLM2's interval can resolve, so the rule leaves this undecided.
+#
+# The longer steps say little. Where they seem to protect, the loss shows why: the model is
+# damaged, and has less margin to lose. Neither model was trained to run this way.
 
 # %% tags=["remove-cell"]
-#ANSWER
+page.answer("""Not as a whole. Larger models do lose less to the first sentence, and an answer that is already
+    known pushes little, as descent predicts. But a bare mention of the distractor pushes harder than the paper's sentence,
+    which no descent on examples would do, and cutting the layers into finer steps gave no protection that we could measure.""")
 
 # %% [markdown]
 # ## Exercises
@@ -343,7 +424,7 @@ with page.check():
 # largest at the start. The margin after $l$ layers is that of $l$ steps at the same rate.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 after = [linear_margin(4, depth=L, total=L / 12 * 0.25 / prior.d).mean() for L in range(1, 13)]
 by_layer = np.diff([linear_margin(0).mean(), *after])
 spread, early = by_layer.sum() ** 2 / (by_layer**2).sum(), by_layer[:6].sum() / by_layer.sum()
@@ -361,7 +442,7 @@ with page.check():
 # No. Both fall fast and level off, and both pass within a fraction of a logit of every point.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 from scipy.optimize import curve_fit
 
 ks, mean = curves.columns.to_numpy(float), curves.loc["gpt2"].mean().to_numpy()
