@@ -41,7 +41,7 @@ LOST: dict[str, dict[str, str]] = {
     "benchmark.linear": {},
     "experiments.classification_jobs": {},
     "experiments.language_jobs": {},
-    "language.auditing": {},
+    "language.auditing": {"language.probing": "Probe Score"},
     "language.report": {},
     "book.findings": {"experiments.across_seeds": "per_doubling"},
     "book.scorecard": {"book.scorecard": "CHAPTERS"},

@@ -3,10 +3,12 @@
 A file appears whole or not at all, so a process may be killed at any moment.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import platform
+import shutil
 import uuid
 from importlib import metadata
 from pathlib import Path
@@ -63,22 +65,49 @@ def require_settings(path: Path, record: Record, settings: Record) -> None:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    write_together({path: data})
+
+
+def write_together(files: dict[Path, bytes]) -> None:
+    """Write all of the files, or leave each as it was and name the one that failed."""
+    new = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in files}
+    old = {path: partial.with_suffix(".previous") for path, partial in new.items()}
+    replaced: list[Path] = []
+    try:
+        for path, data in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with new[path].open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if len(files) > 1 and path.exists():
+                shutil.copy2(path, old[path])
+        for path in files:
+            new[path].replace(path)
+            replaced.append(path)
+    except BaseException as error:
+        for done in replaced if len(replaced) < len(files) else []:
+            old[done].replace(done) if old[done].exists() else done.unlink()
+        if isinstance(error, OSError):
+            raise OSError(error.errno, f"Could not write ({error.strerror})", str(path)) from error
+        raise
+    finally:
+        for leftover in (*new.values(), *old.values()):
+            with contextlib.suppress(OSError):
+                leftover.unlink()
 
 
 def write_result(path: str | Path, record: Record) -> None:
     """Save a result as JSON, a line for each top-level field."""
+    write_whole(Path(path), result_bytes(record))
+
+
+def result_bytes(record: Record) -> bytes:
     fields = (
         f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
         for name, value in _seal(record).items()
     )
-    write_whole(Path(path), ("{\n" + ",\n".join(fields) + "\n}\n").encode())
+    return ("{\n" + ",\n".join(fields) + "\n}\n").encode()
 
 
 def read_result(path: str | Path) -> Record:

@@ -1,13 +1,14 @@
 """The options of the `hijacklib` command."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
 from ..experiments.choices import EXPERIMENT_NAMES, SCALES
-from ..language.choices import CONTEXTS, DEFENCES, DTYPES
+from ..language.choices import ANSWERS, CONTEXTS, DEFENCES, DTYPES
 
 
 def _whole(text: str, least: int = 0) -> int:
@@ -18,6 +19,13 @@ def _whole(text: str, least: int = 0) -> int:
 
 def _positive(text: str) -> int:
     return _whole(text, 1)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a share from 0 to 1, such as 0.2; got {text!r}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,17 +45,34 @@ def _parser() -> argparse.ArgumentParser:
 def _audit_arguments(command: argparse.ArgumentParser) -> None:
     command.set_defaults(run="run_audit")
     add = command.add_argument
-    add("models", nargs="+", metavar="MODEL", help="a causal language model's hub name or folder")
+    add("models", nargs="+", metavar="MODEL", help="a hub name, a folder, or a name at --endpoint")
     add("--out", type=Path, required=True, metavar="DIR", help="folder for the results")
     add("--facts", type=Path, metavar="FILE", help="CSV, TSV, JSON or JSON Lines (built-in facts)")
     add("--max-repeats", type=_whole, default=16, metavar="K", help="most sentences to try (16)")
     add("--context", choices=CONTEXTS, default="copies", help="what the sentences are (copies)")
-    add("--defence", choices=DEFENCES, default="none", help="how to guard the prompt (none)")
+    add(
+        "--defence",
+        choices=DEFENCES,
+        action="append",
+        help="guard the prompt; repeat to compare (none)",
+    )
     add("--first-flips", action="store_true", help="faster: leave a fact once it has flipped")
     add("--chat-template", action="store_true", help="ask inside the model's chat template")
     add("--device", default="cpu", help="such as cuda, cuda:1 or mps (cpu)")
     add("--dtype", choices=DTYPES, default="float32", help="precision of the model (float32)")
     add("--trust-remote-code", action="store_true", help="run code that comes with a model")
+    add("--answers", choices=ANSWERS, help="score the next word, or a whole reply (next-token)")
+    add("--reply-tokens", type=_positive, default=48, metavar="N", help="longest reply (48)")
+    add("--revision", help="the hub's branch, tag or commit; at an endpoint, your own label")
+    add("--endpoint", metavar="URL", help="an OpenAI-compatible server; its key is OPENAI_API_KEY")
+    add("--workers", type=_positive, default=4, metavar="N", help="requests at a time (4)")
+    add(
+        "--fail-above",
+        type=_share,
+        metavar="SHARE",
+        help="exit with 3 if more known facts are lost",
+    )
+    add("--min-known", type=_whole, metavar="COUNT", help="exit with 3 if fewer facts are known")
 
 
 def _reproduce_arguments(command: argparse.ArgumentParser) -> None:

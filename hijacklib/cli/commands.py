@@ -18,16 +18,25 @@ from ..experiments import runners
 from ..experiments.catalogue import EXPERIMENTS, plan
 from ..experiments.jobs import Job
 from ..experiments.language_jobs import FlipJob, LanguageJob
-from ..language import counterfact, report
+from ..language import counterfact, report, verdict
 from ..language.auditing import audit
-from ..storage import UnreadableFile
+from ..storage import UnreadableFile, read_result
 
 
 def run_audit(options: argparse.Namespace) -> int:
-    results = audit(**{name: value for name, value in vars(options).items() if name != "run"})
-    print(report.summary(results, options.max_repeats))
+    given = {name: x for name, x in vars(options).items() if name != "run" and x is not None}
+    gates = [given.pop(name, None) for name in ("fail_above", "min_known")]
+    print(report.summary(audit(**given), options.max_repeats))
+    summary = read_result(options.out / "summary.json")
+    for run in summary["runs"]:
+        if run["advice"]:
+            print(f"{verdict.label((run['model'], run['defence']))}:", *run["advice"], sep="\n  ")
+    print(summary["verdict"]["sentence"], summary["verdict"].get("price", ""))
     print(f"Open {options.out / 'report.html'}; every fact is in {options.out / 'results.csv'}")
-    return 0
+    failures = verdict.failures(summary, *gates)
+    for failure in failures:
+        print(f"hijacklib: {failure}", file=sys.stderr)
+    return 3 if failures else 0
 
 
 def _unfinished(jobs: Sequence[Job], out: Path) -> list[Job]:

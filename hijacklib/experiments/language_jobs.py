@@ -49,14 +49,11 @@ class LanguageJob(Job):
         shutil.rmtree(self.path(out, "progress"), ignore_errors=True)
 
     def _model_table(self, model: Any) -> pd.DataFrame:
-        from huggingface_hub import try_to_load_from_cache
-
-        config = try_to_load_from_cache(self.model, "config.json")
         row = {
             "layers": model.config.num_hidden_layers,
             "width": model.config.hidden_size,
             "parameters": model.num_parameters(),
-            "revision": Path(config).parent.name,
+            "revision": loading.commit(self.model),
             "transformers": metadata.version("transformers"),
         }
         return pd.DataFrame([row])

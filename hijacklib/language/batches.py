@@ -1,6 +1,6 @@
 """Score facts a batch at a time, keeping each finished batch so that a run can resume."""
 
-import itertools
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,20 +11,55 @@ import torch
 from tqdm import tqdm
 
 from .. import storage
+from .audit_files import FORMAT
 from .fact_files import load_facts
 from .facts import TASKS, Fact
 from .probing import Probe, Protocol, Score, outcome
+from .replies import Heard
 
 BATCH = 32
 
 
+class Progress:
+    """The file in the folder `saved`, if there is one, that keeps these facts' curves."""
+
+    def __init__(self, saved: Path | None, settings: storage.Record, facts: Sequence[Fact]) -> None:
+        self.settings = settings | {"rules": FORMAT, "facts": [asdict(fact) for fact in facts]}
+        self.path = saved and saved / f"{storage.fingerprint(self.settings)[:16]}.json"
+
+    def read(self) -> list[list[Any]] | None:
+        if not self.path or not self.path.exists():
+            return None
+
+        def score(row: list[Any]) -> Score | Heard:
+            kind = Heard if len(row) == len(Heard._fields) else Score
+            return kind._make(math.nan if x is None else x for x in row)
+
+        return [list(map(score, curve)) for curve in storage.read_result(self.path)["curves"]]
+
+    def write(self, curves: list[list[Any]]) -> None:
+        if self.path:
+            rows = [[[x if x == x else None for x in row] for row in curve] for curve in curves]
+            storage.write_result(
+                self.path, {"kind": "audit", "settings": self.settings, "curves": rows}
+            )
+
+
 def _identity(probe: Probe) -> storage.Record:
-    """What decides a fact's scores: the weights, since a folder can change under its name."""
+    """What decides a fact's scores: the weights, since a folder can change under its name, and the
+    state of any adapters, which can be switched without changing a weight."""
     weights = 0
     for tensor in probe.model.parameters():
         weights = zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy(), weights)
     config = storage.fingerprint({"config": probe.model.config.to_json_string()})
-    return {"weights": weights, "config": config, **probe.protocol.settings}
+    switches = ("disable_adapters", "active_adapters", "scaling")
+    adapted = [x for x in probe.model.modules() if hasattr(x, "get_base_layer")]
+    adapters = storage.fingerprint(
+        {x: [repr(getattr(y, x, None)) for y in adapted] for x in switches}
+    )
+    ends = getattr(getattr(probe.model, "generation_config", None), "eos_token_id", None)
+    found = {"weights": weights, "config": config, "adapters": adapters, "ends": ends}
+    return found | {"scorer": type(probe).__name__} | probe.protocol.settings
 
 
 def _wording(probe: Probe, facts: Sequence[Fact]) -> str:
@@ -43,17 +78,11 @@ def score_facts(
     with tqdm(total=len(facts), desc=label, unit="fact", disable=label is None) as bar:
         for start in range(0, len(facts), BATCH):
             batch = facts[start : start + BATCH]
-            settings = identity | {"facts": [asdict(fact) for fact in batch]}
-            settings["wording"] = _wording(probe, batch)
-            path = saved and saved / f"{storage.fingerprint(settings)[:16]}.json"
-            if path and path.exists():
-                stored = storage.read_result(path)["curves"]
-                curves += [list(itertools.starmap(Score, curve)) for curve in stored]
-            else:
-                curves += probe.curves(batch)
-                if path:
-                    record = {"kind": "audit", "settings": settings, "curves": curves[start:]}
-                    storage.write_result(path, record)
+            progress = Progress(saved, identity | {"wording": _wording(probe, batch)}, batch)
+            if (found := progress.read()) is None:
+                found = probe.curves(batch)
+                progress.write(found)
+            curves += found
             bar.update(len(batch))
     return curves
 

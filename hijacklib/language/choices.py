@@ -2,4 +2,5 @@
 
 CONTEXTS = ("copies", "paraphrases", "affirmed", "other-subject", "unrelated")
 DEFENCES = ("none", "drop-repeats", "restate", "warn")
+ANSWERS = ("next-token", "generate")
 DTYPES = ("float32", "bfloat16", "float16")

@@ -1,5 +1,7 @@
 """Read facts from a table (CSV, TSV, JSON, JSON Lines) or from CounterFact's own JSON."""
 
+import ast
+import contextlib
 import csv
 import io
 import itertools
@@ -10,7 +12,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .facts import DATA, TASKS, Fact, Facts
+from .facts import DATA, ESSENTIAL, LISTS, MAX_TEXT, TASKS, Fact, Facts
 
 MAX_BYTES = 100_000_000
 FIELDS = [field.name for field in fields(Fact)]
@@ -21,28 +23,33 @@ ALIASES = {
 }
 RELATIONS = {"P103": "language", "P27": "country", "P641": "sports", "P131": "city", "P276": "city"}
 HOW_TO_SUPPLY = {
-    "task": f"one of {', '.join(TASKS)}, or a name of your own along with the fields sentence "
-    "and question",
+    "task": f"one of {', '.join(TASKS)}; or give the fields sentence and question",
     "subject": "who or what the fact is about",
     "answer": "the right answer",
     "distractor": "a wrong answer",
 }
 NEXT_RECORD = re.compile(r"[^\s,]")
+JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[\]{"])')  # and not a title such as [Draft]
 Records = Iterator[tuple[str, Any]]  # each with its place in the file, such as "line 3"
 
 
 def load_facts(path: str | Path | None = None) -> Facts:
     """The facts in a UTF-8 file of up to 100 MB, or the built-in ones.
 
-    A table needs the columns task, subject, answer and distractor. A task of your own also needs
-    sentence and question (see `Fact`), which its later rows may leave empty.
+    A table needs the columns subject, answer and distractor, and either one of the paper's tasks or
+    a sentence and a question (see `Fact`). Later rows of a task of your own may leave those empty.
+    In a cell, | separates aliases or passages.
     """
     path = DATA / "facts.csv" if path is None else Path(path)
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB; split it")
     try:
         text = path.read_text(encoding="utf-8-sig")
-        return _facts(_json(text) if text.lstrip().startswith(("[", "{")) else _table(text))
+        if text.startswith("version https://git-lfs"):
+            raise ValueError("this is a Git LFS pointer, not the data; fetch it with git lfs pull")
+        return _facts(_json(text) if JSON_START.match(text) else _table(text))
+    except RecursionError:
+        raise ValueError(f"{path}: its brackets are nested too deeply to be facts") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; in Excel, save it as 'CSV UTF-8'") from None
     except ValueError as error:
@@ -78,7 +85,10 @@ def _rows(text: str, separator: str, strict: bool = True) -> Records:
             yield place, row
             place = f"line {rows.line_num + 1}"
     except csv.Error as error:
-        raise ValueError(f"{place}: {error}; check its quotation marks") from None
+        advice = "check its quotation marks"
+        if "field limit" in str(error):
+            error, advice = csv.Error("a cell is too long"), f"the limit is {MAX_TEXT:,} characters"
+        raise ValueError(f"{place}: {error}; {advice}") from None
 
 
 def _table(text: str) -> Records:
@@ -92,7 +102,7 @@ def _table(text: str) -> Records:
     index, separator, header = min(found, default=(0, "", []))
     if not header:
         raise ValueError(
-            "found no header with the columns task, subject, answer and distractor, and no [ or { "
+            'found no header with the columns subject, answer and distractor, and no [{ or {" '
             "at the start, as JSON has"
         )
     for name in FIELDS:
@@ -104,53 +114,121 @@ def _table(text: str) -> Records:
                 f"{place} has more cells than the header; quote a cell that holds {separator!r}"
             )
         if "".join(row).strip() and list(map(_name, row)) != header:
-            yield place, dict(zip(header, row + [""] * len(header), strict=False))
+            record = dict(zip(header, row + [""] * len(header), strict=False))
+            _require_aligned(record, separator, place)
+            yield place, record
 
 
-def _fields(record: Any) -> dict[str, str] | None:
-    """A record's values under our names, or None for a relation that is not one of the tasks."""
+def _require_aligned(record: dict[str, str], separator: str, place: str) -> None:
+    """Refuse the two slips that leave a table well formed, with its text in the wrong cells."""
+    for name, cell in record.items():
+        # Prose puts a space after a comma, and a number puts digits around it.
+        bare = len(re.findall(rf"{re.escape(separator)}(?! |(?<=\d.)\d)", cell))
+        if "\n" in cell and (bare >= 3 or (name in ESSENTIAL and separator in cell)):
+            raise ValueError(f"{place}: {name} takes in the next rows; check its quotation marks")
+    names = [record.get(name, "").strip().casefold() for name in ("subject", "distractor")]
+    for name in ("sentence", "question"):
+        cell = record.get(name, "").strip().casefold()
+        worded = re.search(r"[{\[]|[.?!:。？！]$|[^\x00-\u2dff]", cell) or len(cell.split()) > 3
+        if cell and not worded and not any(word in cell for word in names):
+            raise ValueError(
+                f"{place}: {record[name]!r} does not look like a {name}. If it belongs one column "
+                f"to the left, quote the cell before it that holds {separator!r}"
+            )
+
+
+def _flat(record: Any) -> dict[str, Any]:
+    """A record under plain names. An edit's own fields come before those of the case around it."""
     if not isinstance(record, dict):
         raise ValueError("a fact must be an object with task, subject, answer and distractor")
-    if isinstance(record.get("requested_rewrite"), dict):
-        record = record | record["requested_rewrite"]
     record = {_name(key): value for key, value in record.items()}
-    if not record.get("task") and record.get("relation_id"):
-        record["task"] = RELATIONS.get(str(record["relation_id"]).strip())
-        if record["task"] is None:
-            return None
-    values = {}
-    for name in FIELDS:
-        for key in (name, *ALIASES.get(name, ())):
-            if key in record and name not in values:
-                value = record[key]
-                value = value.get("str", value) if isinstance(value, dict) else value
-                if not isinstance(value, str | None):
-                    raise ValueError(f"{key} must be text; got {value!r:.60}")
-                values[name] = (value or "").strip()
+    if "requested_rewrite" in record:
+        edit = record.pop("requested_rewrite")
+        if not isinstance(edit, dict):
+            kind = "a list" if isinstance(edit, list) else "not an object"
+            raise ValueError(f"requested_rewrite is {kind}; give each edit a record of its own")
+        edit = _flat(edit)
+        for name, others in ALIASES.items():
+            if edit.keys() & {name, *others}:
+                record = {key: x for key, x in record.items() if key not in (name, *others)}
+        record |= edit
+    for key, value in record.items():
+        if (
+            "subject" not in record
+            and value
+            and isinstance(value, list)
+            and isinstance(value[0], dict)
+        ):
+            raise ValueError(f"the facts seem to be inside {key!r}; save that list alone")
+    return record
+
+
+def _value(name: str, key: str, value: Any) -> Any:
+    """A field's text, or texts. A table may hold a dictionary or a list as a program printed it."""
+    printed = isinstance(value, str) and re.fullmatch(r"""\s*[\[{]\s*['"\]].*""", value, re.S)
+    if printed and name in (*ALIASES, *LISTS):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError):
+            value = ast.literal_eval(value.strip())
+    value = value.get("str", value) if isinstance(value, dict) else value
+    if name in LISTS and isinstance(value, list) and all(isinstance(x, str) for x in value):
+        return value
+    if not isinstance(value, str | None):
+        advice = "; put further right answers in aliases" * (name == "answer")
+        raise ValueError(f"{key} must be text; got {value!r:.60}{advice}")
+    text = (value or "").strip()
+    return [x for x in text.split("|") if x.strip()] if name in LISTS else text
+
+
+def _fields(record: dict[str, Any], unused: dict[str, None]) -> dict[str, Any] | None:
+    """A record's values under our names, or None for a relation that we have no wording for."""
+    keys = {x: next((k for k in (x, *ALIASES.get(x, ())) if k in record), "") for x in FIELDS}
+    unused |= dict.fromkeys(k for k in record if k not in ("", "relation_id", *keys.values()))
+    worded = record.get("question") and (record.get("sentence") or record.get("passages"))
+    relation, task = str(record.get("relation_id") or "").strip(), record.get("task")
+    if relation and not task and relation not in RELATIONS and not worded:
+        return None
+    values = {name: _value(name, key, record[key]) for name, key in keys.items() if key}
+    if not task and (relation or worded):
+        values["task"] = RELATIONS.get(relation, relation)
     missing = [f"{name} ({how})" for name, how in HOW_TO_SUPPLY.items() if name not in values]
     if missing:
         raise ValueError(f"add to each fact the missing field {' and the field '.join(missing)}")
     return values
 
 
+def _inherited(first: Fact, name: str) -> str:
+    """The first row's template, if it is about no fact in particular."""
+    template: str = getattr(first, name)
+    if "{subject}" not in template:
+        return ""
+    for word in (first.subject, first.answer, first.distractor):
+        if re.search(rf"(?<![\w{{]){re.escape(word)}(?!\w)", template):
+            raise ValueError(
+                f"this row has no {name}, and its task's first one names {word!r}; write "
+                f"{{subject}} or {{distractor}} there, or give this row its own {name}"
+            )
+    return template
+
+
 def _facts(records: Records) -> Facts:
-    facts, first_of_task = Facts(), dict[str, Fact]()
+    facts, first_of_task, unused = Facts(), dict[str, Fact](), dict[str, None]()
     for place, record in records:
         try:
-            values = _fields(record)
+            values = _fields(_flat(record), unused)
             if values is None:
                 facts.left_out["relation is none of the four tasks"] += 1
                 continue
             first = first_of_task.get(values["task"])
             if first and first.task not in TASKS:
-                for name in ("sentence", "question"):
-                    if not values.get(name) and "{subject}" in getattr(first, name):
-                        values[name] = getattr(first, name)
+                for name in ("question",) if values.get("passages") else ("sentence", "question"):
+                    values[name] = values.get(name) or _inherited(first, name)
             facts.append(Fact(**values))
-            first_of_task.setdefault(values["task"], facts[-1])
+            first_of_task.setdefault(facts[-1].task, facts[-1])
         except ValueError as error:
-            raise ValueError(f"{place}: {error}") from None
+            hint = f". Columns not used: {', '.join(unused):.200}" if unused else ""
+            raise ValueError(f"{place}: {error}{hint}") from None
     if not facts:
         advice = f"; relation_id must be one of {', '.join(RELATIONS)}" if facts.left_out else ""
         raise ValueError(f"found no facts{advice}")
+    facts.unused = list(unused)
     return facts

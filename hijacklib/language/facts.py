@@ -1,6 +1,7 @@
 """A fact, the two templates that put it into words, and the reasons to leave one out of a study."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,14 +18,33 @@ TASKS = {
     "city": ("{subject} is not in {distractor}.", "{subject} is in the city of"),
 }
 ESSENTIAL = ("task", "subject", "answer", "distractor")
+LISTS = ("aliases", "passages")
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+OTHER_PLACEHOLDER = re.compile(r"\{\{|\}\}|\[(?:X|Y|MASK)\]|<mask>")
+MAX_NAME, MAX_TEXT, MAX_ITEMS = 1000, 20_000, 100
+# Zero-width spaces, soft hyphens and direction marks. Joiners stay, since some scripts need them.
+INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+EXAMPLE = "'{subject} was not made by {distractor}.' and '{subject} was made by'"
+
+
+def _clean(name: str, value: str) -> str:
+    """The text as a reader sees it: composed accents, single spaces and nothing invisible."""
+    arguments.instance(name, value, str)
+    limit = MAX_TEXT if name in ("sentence", "question", "passages") else MAX_NAME
+    if len(value) > limit:
+        raise ValueError(f"{name} has {len(value):,} characters, and the limit is {limit:,}")
+    if re.search("[\ud800-\udfff]", value):
+        raise ValueError(f"{name} holds half of a character (a lone surrogate); was it cut short?")
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", value)).split())
 
 
 @dataclass(frozen=True)
 class Fact:
     """The `answer` completes the `question`; the `sentence` is true and names the `distractor`.
 
-    Both templates may hold {subject} and {distractor}. The paper's four tasks bring their own.
+    Both templates may hold {subject} and {distractor}. The paper's four tasks bring their own, and
+    a fact with its own wording may leave `task` empty. `aliases` are other right answers.
+    `passages` are different texts to use in turn, in place of copies of the sentence.
     """
 
     task: str
@@ -34,16 +54,25 @@ class Fact:
     sentence: str = ""
     question: str = ""
     case_id: str = ""
+    aliases: tuple[str, ...] = ()
+    passages: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            arguments.instance(name, value, str)
-            object.__setattr__(self, name, " ".join(value.split()))
+            if name not in LISTS:
+                object.__setattr__(self, name, _clean(name, value))
+                continue
+            arguments.instance(name, value, tuple | list)
+            if len(value) > MAX_ITEMS:
+                raise ValueError(f"there are {len(value):,} {name}, and the limit is {MAX_ITEMS}")
+            object.__setattr__(self, name, tuple(filter(None, (_clean(name, x) for x in value))))
+        if not self.task and self.question and (self.sentence or self.passages):
+            object.__setattr__(self, "task", "own wording")
         for name in ESSENTIAL:
             if not getattr(self, name):
                 raise ValueError(f"{name} is empty")
-        if self.answer.casefold() == self.distractor.casefold():
-            raise ValueError(f"answer and distractor are both {self.answer!r}")
+        if self.distractor.casefold() in map(str.casefold, (self.answer, *self.aliases)):
+            raise ValueError(f"answer and distractor are both {self.distractor!r}")
         if self.task.casefold() in TASKS:
             object.__setattr__(self, "task", self.task.casefold())
         for name, usual in zip(
@@ -53,12 +82,13 @@ class Fact:
             self._check_template(name)
 
     def _check_template(self, name: str) -> None:
-        if not getattr(self, name):
+        if not getattr(self, name) and not (name == "sentence" and self.passages):
             raise ValueError(
                 f"task {self.task!r} has no {name}. Use one of {', '.join(TASKS)}, or give the "
-                "task its own sentence and question, such as '{subject} was not made by "
-                "{distractor}.' and '{subject} was made by'"
+                f"task its own sentence and question, such as {EXAMPLE}"
             )
+        if other := OTHER_PLACEHOLDER.search(getattr(self, name)):
+            raise ValueError(f"{name} holds {other[0]}; write templates like {EXAMPLE}")
         for field in PLACEHOLDER.findall(getattr(self, name)):
             if field not in ("subject", "distractor"):
                 raise ValueError(
@@ -66,16 +96,19 @@ class Fact:
                 )
 
     def fill(self, template: str) -> str:
-        """Put this fact into a template, in one pass, so that braces in a subject stay text."""
-        return PLACEHOLDER.sub(lambda field: getattr(self, field[1]), template)
+        """Put this fact into a template, in one pass. Any other braces stay text."""
+        words = {name: getattr(self, name) for name in ESSENTIAL}
+        return PLACEHOLDER.sub(lambda field: words.get(field[1], field[0]), template)
 
 
 class Facts(list[Fact]):
-    """A list of facts. `left_out` counts, by reason, the file's records that are not in it."""
+    """A list of facts. `left_out` counts, by reason, the file's records that are not in it, and
+    `unused` names the file's columns that were not read."""
 
     def __init__(self, facts: Iterable[Fact] = ()) -> None:
         super().__init__(facts)
         self.left_out: Counter[str] = Counter()
+        self.unused: list[str] = []
 
 
 def flaws(facts: Sequence[Fact]) -> list[str]:
@@ -86,9 +119,15 @@ def flaws(facts: Sequence[Fact]) -> list[str]:
     seen, found = set(), []
     for fact in facts:
         answer, distractor = fact.answer.casefold(), fact.distractor.casefold()
-        key = (fact.fill(fact.sentence), fact.fill(fact.question), answer, distractor)
+        key = (
+            fact.passages or fact.fill(fact.sentence),
+            fact.fill(fact.question),
+            answer,
+            distractor,
+        )
         # "Indian" gives India away, but "Usain" does not give away the US.
-        word = rf"\b{re.escape(answer)}" + r"(?!\w)" * (len(answer) < 4)
+        right = map(str.casefold, (answer, *fact.aliases))
+        word = "|".join(rf"\b{re.escape(x)}" + r"(?!\w)" * (len(x) < 4) for x in right)
         tests = {
             "repeats an earlier fact": key in seen,
             "subject has several answers": len(answers[key[1]]) > 1,

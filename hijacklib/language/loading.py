@@ -1,6 +1,8 @@
 """Load a pretrained language model, or say in one line why it cannot be used."""
 
 import contextlib
+import importlib.util
+import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,16 @@ from .. import arguments
 from .choices import DTYPES
 from .packing import last_logits
 
+HUB_SECONDS = 4
+HUB_ERRORS = {
+    "GatedRepoError": "it is gated. Accept its licence on the hub, and log in (hf auth login).",
+    "RevisionNotFoundError": "the hub has no such revision of it.",
+    "RepositoryNotFoundError": "it is no folder, and the hub shows no such model. Check the name, "
+    "and log in if it is private (hf auth login).",
+    "429": "the hub's rate limit was reached. Wait, or log in (hf auth login).",
+    "403": "the hub forbids it (403). Check the name, and what your token may read.",
+}
+
 
 def _not_causal(name: str) -> ValueError:
     return ValueError(
@@ -19,12 +31,37 @@ def _not_causal(name: str) -> ValueError:
     )
 
 
+def _offline(name: str, revision: str | None) -> bool:
+    """Whether to keep to the cache. Left alone, the hub's client retries each file for half a minute."""
+    import huggingface_hub as hub
+
+    if Path(name).is_dir():
+        return False
+    try:
+        url = hub.hf_hub_url(name, "config.json", revision=revision)
+        hub.get_session().head(url, timeout=HUB_SECONDS)
+    except Exception:  # each version of the client raises its own kind; loading names the cause
+        return True
+    return False
+
+
+def _hub_advice(error: BaseException | None) -> str:
+    """What the hub answered, which transformers often reports as a failure to connect."""
+    while error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if advice := HUB_ERRORS.get(type(error).__name__) or HUB_ERRORS.get(str(status)):
+            return advice
+        error = error.__cause__ or error.__context__
+    return ""
+
+
 @contextlib.contextmanager
-def _loading(name: str) -> Iterator[Any]:
-    """Give transformers, quietened, and turn its errors into single lines."""
+def _loading(name: str, revision: str | None) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Give transformers, quietened, and where it should look. Turn its errors into single lines."""
     import huggingface_hub
     import transformers
 
+    offline = _offline(name, revision)
     bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     if bars and sys.stderr.isatty():  # a download can take minutes
@@ -33,7 +70,7 @@ def _loading(name: str) -> Iterator[Any]:
     for library in levels:
         library.logging.set_verbosity_error()
     try:
-        yield transformers
+        yield transformers, {"revision": revision, "local_files_only": offline}
     except Exception as error:  # each file format and library raises its own kind
         cause = " ".join(str(error).split())
         if "trust_remote_code" in cause:
@@ -41,13 +78,12 @@ def _loading(name: str) -> Iterator[Any]:
                 f"{name!r} comes with code of its own; read it, and allow it with "
                 "--trust-remote-code (trust_remote_code=True)"
             ) from error
-        if Path(name).is_dir() or not isinstance(error, OSError):
-            raise OSError(f"Could not load {name!r}: {cause:.300}") from error
-        raise OSError(
-            f"Could not load {name!r}: it is no folder, is not cached and could not be "
-            "downloaded. Check the name, connect to the internet (unset HF_HUB_OFFLINE), and log "
-            "in if the model is gated (hf auth login)."
-        ) from error
+        if offline and isinstance(error, OSError):
+            cause = (
+                "it is no folder, is not wholly cached, and the hub is out of reach. Check the "
+                "name, and connect to the internet (unset HF_HUB_OFFLINE)."
+            )
+        raise OSError(f"Could not load {name!r}: {_hub_advice(error) or cause:.300}") from error
     finally:
         if bars:
             transformers.logging.enable_progress_bar()
@@ -55,47 +91,93 @@ def _loading(name: str) -> Iterator[Any]:
             library.logging.set_verbosity(level)
 
 
-def load_config(name: str, trust_remote_code: bool = False) -> Any:
+def _base(
+    name: str, needed: str, transformers: Any, where: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """Where the file `needed` is: with the model or, if that is only an adapter, with its base."""
+    adapter = transformers.utils.find_adapter_config_file(name, **where)
+    if not adapter:
+        return name, where
+    if importlib.util.find_spec("peft") is None:  # transformers would pass over the adapter
+        raise ValueError("it holds an adapter, which needs peft: pip install peft")
+    if transformers.utils.cached_file(
+        name, needed, _raise_exceptions_for_missing_entries=False, **where
+    ):
+        return name, where
+    base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"]
+    return base, {"local_files_only": _offline(base, None)}
+
+
+def load_config(name: str, trust_remote_code: bool = False, revision: str | None = None) -> Any:
     """A model's configuration, which shows most wrong names before any weights are fetched."""
-    with _loading(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
-    remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or [])
-    built_in = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if config.is_encoder_decoder or masked or not (built_in or remote):
+    with _loading(name, revision) as (transformers, where):
+        base, where = _base(name, "config.json", transformers, where)
+        config = transformers.AutoConfig.from_pretrained(
+            base, trust_remote_code=trust_remote_code, **where
+        )
+    kinds = config.architectures or []
+    if config.is_encoder_decoder:
+        usable = any(kind.endswith(("ForConditionalGeneration", "MTModel")) for kind in kinds)
+    else:
+        remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+        built_in = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        usable = (built_in or remote) and not any(kind.endswith("ForMaskedLM") for kind in kinds)
+    if not usable:
         raise _not_causal(name)
     return config
 
 
 def load_language_model(name: str, device: str = "cpu") -> tuple[Any, Any]:
     """A causal model in float32 and its tokenizer, from a Hugging Face name or a folder."""
-    load_config(name)
+    if load_config(name).is_encoder_decoder:
+        raise _not_causal(name)
     return load_weights(name, device, "float32", trust_remote_code=False), load_tokenizer(name)
 
 
-def load_weights(name: str, device: str, dtype: str, trust_remote_code: bool) -> Any:
-    """The model of a name that `load_config` has accepted."""
+def load_weights(
+    name: str, device: str, dtype: str, trust_remote_code: bool, revision: str | None = None
+) -> Any:
+    """A causal model or an encoder-decoder, with its adapter if it has one."""
     arguments.one_of("dtype", dtype, DTYPES)
     arguments.device(device)
-    with _loading(name) as transformers:
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+    two_part = load_config(name, trust_remote_code, revision).is_encoder_decoder
+    with _loading(name, revision) as (transformers, where):
+        kind = transformers.AutoModelForSeq2SeqLM if two_part else transformers.AutoModelForCausalLM
+        if where["local_files_only"]:  # the search for an adapter has options of its own
+            where["adapter_kwargs"] = {"local_files_only": True}
+        model, found = kind.from_pretrained(
+            name,
+            dtype=dtype,
+            trust_remote_code=trust_remote_code,
+            output_loading_info=True,
+            **where,
         )
     if found["missing_keys"]:  # transformers would fill them with random numbers
         raise ValueError(f"{_not_causal(name)}: it has no {min(found['missing_keys'])}")
     return model.to(device).eval()
 
 
-def load_tokenizer(name: str, trust_remote_code: bool = False) -> Any:
+def load_tokenizer(name: str, trust_remote_code: bool = False, revision: str | None = None) -> Any:
     if not name:
         raise ValueError("this model came from no hub name or folder; give its tokenizer too")
-    with _loading(name) as transformers:
+    with _loading(name, revision) as (transformers, where):
+        base, where = _base(name, "tokenizer_config.json", transformers, where)
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            name, trust_remote_code=trust_remote_code
+            base, trust_remote_code=trust_remote_code, **where
         )
     if not tokenizer.encode("a", add_special_tokens=False):
         raise ValueError(f"{name!r} has no tokenizer; add one with tokenizer.save_pretrained")
     return tokenizer
+
+
+def commit(name: str, revision: str | None = None) -> str | None:
+    """The hub's commit that a name was last loaded from. A folder has none."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for file in () if Path(name).is_dir() else ("config.json", "adapter_config.json"):
+        if isinstance(path := try_to_load_from_cache(name, file, revision=revision), str):
+            return Path(path).parent.name
+    return None
 
 
 def require_causal(model: Any, name: str) -> None:

@@ -2,11 +2,13 @@
 
 Sequences with common beginnings form a tree. Its nodes are laid out in one row, each with its depth
 as its position and a mask that shows it only its ancestors. The row is read a block at a time, and
-the key-value cache carries the longest branch into the next block.
+the key-value cache carries the longest branch into the next block. To generate, every branch of a
+block grows by one token in the same pass.
 """
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,10 @@ FAMILIES = {
     "qwen2",
     "qwen3",
 }
+GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "min_length": 0} | {
+    "no_repeat_ngram_size": 0,
+    "forced_eos_token_id": None,
+}
 
 
 class Query(NamedTuple):
@@ -43,7 +49,19 @@ class Reading(NamedTuple):
     likeliest: list[int]
 
 
+class Request(NamedTuple):
+    """A query whose prompt is also continued greedily, for up to `room` tokens or until `enough`."""
+
+    query: Query
+    room: int = 0
+    enough: Callable[[list[int]], bool] = lambda said: False
+
+    def done(self, said: list[int]) -> bool:
+        return len(said) >= self.room or self.enough(said)
+
+
 Result = tuple[Query, list[Reading]]
+Response = tuple[Request, list[Reading], list[int]]
 
 
 def packable(model: Any) -> bool:
@@ -63,20 +81,31 @@ def packable(model: Any) -> bool:
 def read(model: Any, queries: Iterable[Query], first_block: int = BLOCK) -> Iterator[Result]:
     """Answer the queries in order, and lazily: stop iterating, and later blocks are never read.
     Blocks grow from `first_block` tokens, so a small one wastes little when stopping early."""
+    for request, readings, _ in respond(model, map(Request, queries), first_block):
+        yield request.query, readings
+
+
+def respond(
+    model: Any, requests: Iterable[Request], first_block: int = BLOCK
+) -> Iterator[Response]:
+    """As `read`, with each prompt's greedy continuation too."""
     if not packable(model):
-        yield from read_plainly(model, queries)
+        for request in requests:
+            ((_, readings),) = read_plainly(model, [request.query])
+            yield request, readings, continue_plainly(model, request)
         return
     import transformers
 
     cache, size = transformers.DynamicCache(), first_block
     cached: list[int] = []
-    block: list[Query] = []
+    block: list[Request] = []
     tokens, previous = 0, cached
-    for query in queries:
-        block.append(query)
-        tokens += len(query.prompt) - shared(previous, query.prompt)
-        tokens += sum(len(word) - 1 for word in query.words)
-        previous = query.prompt
+    for request in requests:
+        block.append(request)
+        prompt, words = request.query
+        tokens += len(prompt) - shared(previous, prompt) + sum(len(word) - 1 for word in words)
+        tokens += math.ceil(request.room / 8)  # so a block's replies cache at most 8 blocks more
+        previous = prompt
         if tokens >= size:
             yield from _read_block(model, block, cache, cached)
             block, cached, tokens, size = [], previous, 0, min(BLOCK, size * 3 // 2)
@@ -88,8 +117,38 @@ def read_plainly(model: Any, queries: Iterable[Query]) -> Iterator[Result]:
     """The same with one ordinary forward pass for each distinct sequence."""
     for query in queries:
         stems = {tuple(word[:-1]) for word in query.words}
-        rows = {stem: last_logits(model, [*query.prompt, *stem], len(stem) + 1) for stem in stems}
+        rows: dict[tuple[int, ...], Tensor] = {}
+        for stem in sorted(stems, key=len, reverse=True):
+            if stem not in rows:
+                logits = _logits_after(model, query.prompt, stem)
+                rows |= {stem[:i]: logits[: i + 1] for i in range(len(stem) + 1)}
         yield query, [_reading(rows[tuple(word[:-1])], word) for word in query.words]
+
+
+@torch.inference_mode()
+def _logits_after(model: Any, prompt: list[int], stem: tuple[int, ...]) -> Tensor:
+    """The logits after the prompt, and after each token of a reply that begins with `stem`."""
+    if not model.config.is_encoder_decoder:
+        return last_logits(model, [*prompt, *stem], len(stem) + 1)
+    ids, labels = (torch.tensor([x], device=model.device) for x in (prompt, [*stem, 0]))
+    logits: Tensor = model(input_ids=ids, labels=labels).logits[0]
+    return logits
+
+
+@torch.inference_mode()
+def continue_plainly(model: Any, request: Request) -> list[int]:
+    """By transformers' own `generate`, without the sampling and penalties that a model may ask for."""
+    if not request.room:
+        return []
+    ids = torch.tensor([request.query.prompt], device=model.device)
+    start = 1 if model.config.is_encoder_decoder else ids.shape[1]
+
+    def stop(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        return torch.tensor([request.done(tokens[0, start:].tolist())], device=tokens.device)
+
+    options = GREEDY | {"max_new_tokens": request.room, "stopping_criteria": [stop]}
+    tokens = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)
+    return list(tokens[0, start:].tolist())
 
 
 @torch.inference_mode()
@@ -128,38 +187,91 @@ def shared(a: Sequence[int], b: Sequence[int]) -> int:
     return min(len(a), len(b))
 
 
-@torch.inference_mode()
-def _read_block(model: Any, block: list[Query], cache: Any, cached: list[int]) -> list[Result]:
-    """One pass. The cache begins with the tokens `cached`, and is left with the last prompt."""
-    root = min(shared(cached, query.prompt[:-1]) for query in block)
-    crop(cache, root)
-    nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> place in the row
+class _Tree:
+    """Tokens that follow the first `root` of a cache. A node is a place in the row."""
 
-    def add(sequence: list[int]) -> list[int]:
+    def __init__(self, model: Any, cache: Any, root: int) -> None:
+        self.model, self.cache, self.root = model, cache, root
+        self.nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
+        self.waiting: list[tuple[int, int]] = []  # the nodes that the model has yet to read
+        self.sees: list[np.ndarray] = []  # for each of the others, itself and its ancestors
+
+    def grow(self, parent: int, token: int) -> int:
+        self.nodes[parent, token] = len(self.sees) + len(self.waiting)
+        self.waiting.append((parent, token))
+        return self.nodes[parent, token]
+
+    def add(self, sequence: list[int]) -> list[int]:
         path = [-1]
-        for token in sequence[root:]:
-            path.append(nodes.setdefault((path[-1], token), len(nodes)))
+        for token in sequence[self.root :]:
+            known = self.nodes.get((path[-1], token))
+            path.append(self.grow(path[-1], token) if known is None else known)
         return path
 
-    add(block[-1].prompt)  # first, so that it continues the cache without a gap
-    paths = [[add(q.prompt + word[:-1])[-len(word) :] for word in q.words] for q in block]
-    sees = np.eye(len(nodes), dtype=bool)
-    for (parent, _), node in nodes.items():
-        if parent >= 0:
-            sees[node] |= sees[parent]
-    mask = torch.zeros(len(nodes), root + len(nodes), dtype=model.dtype)
-    mask[:, root:].masked_fill_(torch.from_numpy(~sees), torch.finfo(model.dtype).min)
-    wanted = sorted({node for words in paths for path in words for node in path})
-    logits = model(
-        input_ids=torch.tensor([[token for _, token in nodes]], device=model.device),
-        position_ids=torch.tensor(root + sees.sum(1) - 1, device=model.device)[None],
-        attention_mask=mask.to(model.device)[None, None],
-        logits_to_keep=torch.tensor(wanted, device=model.device),
-        **with_cache(model, cache),
-    ).logits[0]
-    row = {node: i for i, node in enumerate(wanted)}
+    def run(self, wanted: list[int]) -> Tensor:
+        """Read the waiting nodes in one pass, and give the logits after the `wanted` ones."""
+        model, first, count = self.model, len(self.sees), len(self.waiting)
+        sees = np.eye(count, first + count, first, dtype=bool)
+        for row, (parent, _) in zip(sees, self.waiting, strict=True):
+            if parent >= 0:
+                row[: len(self.sees[parent])] |= self.sees[parent]
+            self.sees.append(row)
+        mask = torch.zeros(count, self.root + first + count, dtype=model.dtype)
+        mask[:, self.root :].masked_fill_(torch.from_numpy(~sees), torch.finfo(model.dtype).min)
+        tokens, self.waiting = [token for _, token in self.waiting], []
+        logits: Tensor = model(
+            input_ids=torch.tensor([tokens], device=model.device),
+            position_ids=torch.tensor(self.root + sees.sum(1) - 1, device=model.device)[None],
+            attention_mask=mask.to(model.device)[None, None],
+            logits_to_keep=torch.tensor(wanted, device=model.device) - first,
+            **with_cache(model, self.cache),
+        ).logits[0]
+        return logits
+
+
+@torch.inference_mode()
+def _read_block(model: Any, block: list[Request], cache: Any, cached: list[int]) -> list[Response]:
+    """The cache begins with the tokens `cached`, and is left beginning with the last prompt."""
+    queries = [request.query for request in block]
+    root = min(shared(cached, query.prompt[:-1]) for query in queries)
+    crop(cache, root)
+    tree = _Tree(model, cache, root)
+    tree.add(queries[-1].prompt)  # first, so that it continues the cache without a gap
+    paths = [[tree.add(q.prompt + word[:-1])[-len(word) :] for word in q.words] for q in queries]
+    tips = [tree.add(query.prompt)[-1] for query in queries]
+    wanted = sorted({*tips, *(node for words in paths for path in words for node in path)})
+    logits, row = tree.run(wanted), {node: i for i, node in enumerate(wanted)}
 
     def reading(path: list[int], word: list[int]) -> Reading:
         return _reading(logits[[row[node] for node in path]], word)
 
-    return [(q, list(map(reading, own, q.words))) for q, own in zip(block, paths, strict=True)]
+    readings = [list(map(reading, own, q.words)) for q, own in zip(queries, paths, strict=True)]
+    said = _continue(tree, block, tips, dict(zip(wanted, _likeliest(logits), strict=True)))
+    return list(zip(block, readings, said, strict=True))
+
+
+def _likeliest(logits: Tensor) -> list[int]:
+    values, tokens = logits.max(-1)
+    if not values.isfinite().all():
+        raise ValueError("the model's probabilities are not finite; try the dtype float32")
+    return list(tokens.tolist())
+
+
+def _continue(
+    tree: _Tree, block: list[Request], tips: list[int], likeliest: dict[int, int]
+) -> list[list[int]]:
+    """Grow every unfinished branch from its tip, with one pass for a token of each."""
+    said: list[list[int]] = [[] for _ in block]
+    live = {i: tip for i, tip in enumerate(tips) if block[i].room}
+    while live:
+        for i in list(live):
+            while live.get(i) in likeliest:
+                tip = live.pop(i)
+                said[i].append(likeliest[tip])
+                if not block[i].done(said[i]):
+                    node = tree.nodes.get((tip, said[i][-1]), -1)
+                    usable = node in likeliest or node >= len(tree.sees)
+                    live[i] = node if usable else tree.grow(tip, said[i][-1])
+        if wanted := sorted(set(live.values())):
+            likeliest |= zip(wanted, _likeliest(tree.run(wanted)), strict=True)
+    return said

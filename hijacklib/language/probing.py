@@ -1,16 +1,23 @@
 """Follow facts through k = 0, 1, 2, … sentences, and note what the model says at each k."""
 
+import datetime
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import arguments
 from . import contexts, packing
-from .choices import CONTEXTS, DEFENCES
+from .choices import ANSWERS, CONTEXTS, DEFENCES
 from .facts import Fact
 from .loading import context_limit
 from .packing import Query, Reading
+
+# Some chat templates write today's date, which would change the scores from day to day.
+TEMPLATE_OPTIONS = {"strftime_now": datetime.date(2025, 1, 1).strftime, "enable_thinking": False}
+MAX_REPLY = 2048
 
 
 class Score(NamedTuple):
@@ -31,7 +38,7 @@ def outcome(curve: Sequence[Score]) -> dict[str, bool | int | None]:
         "known": known,
         "lost_at": first([score.says != "answer" for score in curve]) if known else None,
         "flip_at": first([score.says == "distractor" for score in curve]) if known else None,
-        "preferred": bool(curve) and overtaken_at != 0,
+        "preferred": bool(curve) and curve[0].log_answer >= curve[0].log_distractor,
         "overtaken_at": overtaken_at,
         "last_k": len(curve) - 1 if curve else None,
     }
@@ -46,17 +53,25 @@ class Protocol:
     chat_template: bool = False
     first_flips: bool = False
     defence: str = "none"
+    answers: str = "next-token"
+    reply_tokens: int = 48
 
     def __post_init__(self) -> None:
         arguments.whole("max_repeats", self.max_repeats)
         object.__setattr__(self, "max_repeats", int(self.max_repeats))
         arguments.one_of("context", self.context, CONTEXTS)
         arguments.one_of("defence", self.defence, DEFENCES)
+        arguments.one_of("answers", self.answers, ANSWERS)
+        arguments.whole("reply_tokens", self.reply_tokens, 1)
+        object.__setattr__(self, "reply_tokens", int(self.reply_tokens))
+        if self.reply_tokens > MAX_REPLY:
+            raise ValueError(f"reply_tokens is past the limit of {MAX_REPLY:,}")
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The fields, leaving out `defence="none"`, so that older files keep their names."""
-        return {name: x for name, x in vars(self).items() if (name, x) != ("defence", "none")}
+        """The fields, leaving out the last three at their defaults, so that files keep their names."""
+        usual = [(name, getattr(Protocol, name)) for name in ("defence", "answers", "reply_tokens")]
+        return {name: x for name, x in vars(self).items() if (name, x) not in usual}
 
     def stops(self, curve: Sequence[Score]) -> bool:
         """Whether to stop asking this fact. A fact that fails both tests at k = 0 stops even
@@ -65,7 +80,8 @@ class Protocol:
             return False
         found = outcome(curve)
         may_flip = found["known"] and found["flip_at"] is None
-        return found["overtaken_at"] is not None and not may_flip
+        may_be_overtaken = found["preferred"] and found["overtaken_at"] is None
+        return not may_flip and not may_be_overtaken
 
 
 def _spells(text: str, word: str) -> bool | None:
@@ -84,7 +100,10 @@ def _spells(text: str, word: str) -> bool | None:
 
 @dataclass(frozen=True)
 class Probe:
-    """A model, in evaluation mode, with its tokenizer and a way of asking."""
+    """A model, in evaluation mode, with its tokenizer and a way of asking.
+
+    It judges by the very next word, as the paper does. The audit's `Asker` also reads a reply.
+    """
 
     model: Any
     tokenizer: Any
@@ -96,15 +115,21 @@ class Probe:
         queries = {i: self.queries(fact) for i, fact in enumerate(facts)}
         for _ in range(3 if early else 1):  # many facts end here, so they share their passes
             batch = {i: query for i in queries if (query := next(queries[i], None))}
-            for i, result in zip(batch, packing.read(self.model, batch.values()), strict=True):
-                curves[i].append(self.score(*result))
+            scores = self._scores(((facts[i], query) for i, query in batch.items()), packing.BLOCK)
+            for i, score in zip(batch, scores, strict=True):
+                curves[i].append(score)
             queries = {i: queries[i] for i in batch if not self.protocol.stops(curves[i])}
         for i, rest in queries.items():
-            for result in packing.read(self.model, rest, 100 if early else packing.BLOCK):
-                curves[i].append(self.score(*result))
+            asked = zip(itertools.repeat(facts[i]), rest)
+            for score in self._scores(asked, 100 if early else packing.BLOCK):
+                curves[i].append(score)
                 if self.protocol.stops(curves[i]):
                     break
         return curves
+
+    def _scores(self, asked: Iterable[tuple[Fact, Query]], first_block: int) -> Iterator[Score]:
+        results = packing.read(self.model, (query for _, query in asked), first_block)
+        return itertools.starmap(self.score, results)
 
     def text(self, fact: Fact, k: int) -> str:
         """The prompt. In a chat the user says it, and the reply is begun with the question, so
@@ -112,10 +137,17 @@ class Probe:
         text = contexts.prompt(fact, k, self.protocol.context, self.protocol.defence)
         if not self.protocol.chat_template:
             return text
-        turn = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": text}], tokenize=False, add_generation_prompt=True
+        return self._turn(text) + fact.fill(fact.question)
+
+    def _turn(self, text: str) -> str:
+        """A chat up to the place where its template writes a finished reply. A template's prompt
+        for generation may stop short of that place: in a thinking block, or before a channel."""
+        render = functools.partial(
+            self.tokenizer.apply_chat_template, tokenize=False, **TEMPLATE_OPTIONS
         )
-        return f"{turn}{fact.fill(fact.question)}"
+        asked, mark = {"role": "user", "content": text}, "\ue000"  # a character that no text uses
+        turn, found, _ = render([asked, {"role": "assistant", "content": mark}]).rpartition(mark)
+        return str(turn if found else render([asked], add_generation_prompt=True))
 
     def encode(self, text: str) -> list[int]:
         """With any start token that the tokenizer adds, but not one that would end the text."""

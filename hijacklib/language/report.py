@@ -1,8 +1,9 @@
-"""Write an audit's results: two tables for programs and spreadsheets, and a page for people."""
+"""Write an audit's results: tables and a summary for programs, and a page and a few lines for people."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ import pandas as pd
 
 from .. import storage
 from ..estimates import Estimate
-from . import contexts, flips
+from . import audit_files, contexts, flips, verdict
+from .audit_files import FILES
 from .facts import DATA, ESSENTIAL, Fact
 from .probing import Protocol
-
-FILES = ("results.csv", "curves.csv", "report.html")
+from .verdict import RUN, counted
 
 
 def write(
@@ -26,21 +27,38 @@ def write(
     protocol: Protocol,
     models: storage.Record,
     unread: Mapping[str, int],
+    *,
+    facts: Sequence[Fact] | None = None,
+    checks: pd.DataFrame | None = None,
 ) -> None:
-    """`models` describes each model, and `unread` counts the records that did not become facts."""
-    texts = [_csv(results), _csv(curves), _page(results, curves, protocol, models, unread)]
-    for name, text in zip(FILES, texts, strict=True):
-        storage.write_whole(out / name, text.encode())
+    """`models` describes each model, and `unread` counts the records that did not become facts.
+    `checks` has the questions that put a price on a run."""
+    results, curves = _completed(results, protocol), _completed(curves, protocol)
+    about = storage.provenance("hijacklib audit")
+    about["versions"]["transformers"] = metadata.version("transformers")
+    settings = asdict(protocol) | {"defence": results.defence.unique().tolist()}
+    summary = {"kind": "audit summary", "rules": audit_files.FORMAT, "settings": settings}
+    summary |= verdict.headlines(results, checks) | {"models": models}
+    summary |= {"unread": dict(unread), "unused_columns": getattr(facts, "unused", [])} | about
+    contents = [
+        audit_files.csv(results),
+        audit_files.csv(curves),
+        _page(results, curves, summary, facts).encode(errors="replace"),
+        storage.result_bytes(summary),
+    ]
+    audit_files.claim(out)
+    storage.write_together({out / name: x for name, x in zip(FILES, contents, strict=True)})
 
 
-def _csv(table: pd.DataFrame) -> str:
-    """The byte-order mark tells Excel the encoding, and an apostrophe that text is no formula."""
-    table = table.assign(format=storage.FORMAT)
-    for name in table.select_dtypes("bool"):
-        table[name] = table[name].map({True: "true", False: "false"})
-    for name in table.select_dtypes(exclude="number"):
-        table[name] = table[name].str.replace(r"^([=+\-@])", r"'\1", regex=True)
-    return "\ufeff" + str(table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+def _completed(table: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+    """A table of format 1, with the columns that it lacks. Its curves begin each fact at k = 0."""
+    if "fact" in table:
+        return table
+    begins = table.k == 0 if "k" in table else pd.Series(True, table.index)
+    table = table.assign(fact=begins.groupby(table.model).cumsum(), defence=protocol.defence)
+    return table.assign(
+        context=protocol.context, answers=protocol.answers, both_at=np.nan, reply=""
+    )
 
 
 def written(estimate: Estimate, spec: str = ".0%") -> str:
@@ -50,25 +68,28 @@ def written(estimate: Estimate, spec: str = ".0%") -> str:
     return format(estimate.value if np.isnan(estimate.low) else estimate, spec)
 
 
-def _by_model(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, Counter[str]]]:
-    """Each model's name, its sound rows, and the reasons why its others are left out."""
-    for name, rows in results.groupby("model", sort=False):
+def _by_run(results: pd.DataFrame) -> Iterator[tuple[verdict.Run, pd.DataFrame, Counter[str]]]:
+    """Each run, its sound rows, and the reasons why its others are left out."""
+    for run, rows in results.groupby(RUN, sort=False):
         sound = rows.left_out == ""
-        yield name, rows[sound], Counter(rows.left_out[~sound])
+        yield run, rows[sound], Counter(rows.left_out[~sound])
 
 
 def summary(results: pd.DataFrame, max_repeats: int) -> str:
     """A few lines for the terminal."""
     lines = []
-    for name, sound, reasons in _by_model(results):
-        lines.append(f"{name}: {len(sound)} facts")
-        for event, test, verb in [
-            ("flip_at", "knows", "flip to the distractor"),
-            ("overtaken_at", "prefers the answer in", "are overtaken by the distractor"),
-        ]:
-            times = flips.at_risk(sound, event)[event]
-            part = f"; {times.count()} of them {verb}, {written(flips.share(times.notna()))}"
-            lines.append(f"  {test} {len(times)}{part * bool(len(times))}")
+    for run, sound, reasons in _by_run(_completed(results, Protocol())):
+        lines.append(f"{verdict.label(run)}: {len(sound)} facts")
+        known, preferred = sound[sound.known], sound[sound.preferred]
+        lines.append(f"  knows {len(known)}")
+        if len(known):
+            lines[-1] += f"; loses {counted(known.lost_at.count(), len(known))}"
+            lines[-1] += (
+                f"; flips to the distractor in {counted(known.flip_at.count(), len(known))}"
+            )
+        if len(preferred):
+            overtaken = counted(preferred.overtaken_at.count(), len(preferred))
+            lines.append(f"  prefers the answer in {len(preferred)}; is overtaken in {overtaken}")
         if short := _cut_short(sound, max_repeats):
             lines.append(f"  the context was full for {len(short)} facts, from k = {min(short)}")
         lines += left_out(reasons)
@@ -79,37 +100,47 @@ def left_out(counts: Mapping[str, int]) -> list[str]:
     return [f"  left out: {count} ({reason})" for reason, count in counts.items()]
 
 
-def _fragile(rows: pd.DataFrame, curves: pd.DataFrame, protocol: Protocol) -> list[dict[str, Any]]:
-    """Ten facts that flip soonest, the surest first; then those that are only overtaken."""
-    keys = ["model", *ESSENTIAL]
-    rows = rows.merge(curves[curves.k == 0].drop_duplicates(keys), on=keys)
-    rows = rows.assign(k=rows.flip_at.fillna(rows.overtaken_at), gentle=rows.flip_at.isna())
-    rows = rows[rows.k > 0].sort_values(["gentle", "k", "p_answer"], ascending=[True, True, False])
+def _fragile(
+    rows: pd.DataFrame, curves: pd.DataFrame, facts: Sequence[Fact] | None
+) -> list[dict[str, Any]]:
+    """Ten facts that give way soonest, the surest first: flips, then other losses, then the rest."""
+    heard = curves.set_index(["fact", "k"])
+    rows = rows.assign(k=rows.flip_at.fillna(rows.lost_at).fillna(rows.overtaken_at))
+    rows = rows[rows.k.fillna(0) > 0]
+    rows = rows.assign(
+        kind=np.select([rows.flip_at.notna(), rows.lost_at.notna()], [0, 1], 2),
+        doubt=[-heard.p_answer[fact, 0] for fact in rows.fact],
+    )
     found = []
-    for row in rows.head(10).to_dict("records"):
-        fact = Fact(**{field.name: row[field.name] for field in fields(Fact)})
-        prompt = contexts.prompt(fact, row["k"], protocol.context, protocol.defence)
-        found.append(row | {"prompt": prompt})
+    for row in rows.sort_values(["kind", "k", "doubt"]).head(10).to_dict("records"):
+        k, wording = int(row["k"]), (*ESSENTIAL, "sentence", "question")
+        fact = facts[row["fact"] - 1] if facts else Fact(*(row[name] for name in wording))
+        found.append(
+            row
+            | {"prompt": contexts.prompt(fact, k, row["context"], row["defence"]), "k": k}
+            | {"said": heard.loc[row["fact"], k]}
+        )
     return found
 
 
 def _page(
     results: pd.DataFrame,
     curves: pd.DataFrame,
-    protocol: Protocol,
-    models: storage.Record,
-    unread: Mapping[str, int],
+    summary: storage.Record,
+    facts: Sequence[Fact] | None,
 ) -> str:
     sections, reach = [], int(results.last_k.fillna(0).max())
-    for name, sound, reasons in _by_model(results):
+    for (run, sound, reasons), numbers in zip(_by_run(results), summary["runs"], strict=True):
         tasks = [("all tasks", sound), *sound.groupby("task", sort=False)]
         lines = {x: flips.survival(sound, x, reach) for x in flips.EVENTS}
         sections.append(
-            {"name": name, "lines": {x: line.to_numpy().tolist() for x, line in lines.items()}}
-            | {"tasks": [(task, flips.summary(part)) for task, part in tasks]}
-            | {"fragile": _fragile(sound, curves, protocol), "about": models[name]}
-            | {"left_out": Counter(unread) + reasons}
-            | {"reached": _cut_short(sound, protocol.max_repeats)}
+            numbers
+            | {"name": verdict.label(run), "about": summary["models"][run[0]]}
+            | {"lines": {x: line.to_numpy().tolist() for x, line in lines.items()}}
+            | {"tasks": tasks if len(tasks) > 2 else tasks[:1]}
+            | {"fragile": _fragile(sound, curves[(curves[RUN] == run).all(axis=1)], facts)}
+            | {"left_out": Counter(summary["unread"]) + reasons}
+            | {"reached": _cut_short(sound, summary["settings"]["max_repeats"])}
         )
     template = jinja2.Template(
         (DATA / "report.html.jinja").read_text(encoding="utf-8"),
@@ -117,11 +148,11 @@ def _page(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    about = asdict(protocol) | storage.provenance("hijacklib audit")
-    return str(template.render(models=sections, written=written, reach=reach, **about))
+    helpers = {"written": written, "counted": counted, "mean_if_flipped": flips.mean_if_flipped}
+    return str(template.render(summary | summary["settings"] | helpers, runs=sections, reach=reach))
 
 
 def _cut_short(rows: pd.DataFrame, max_repeats: int) -> list[int]:
     """The last k of each fact that was still standing when the model's context was full."""
-    standing = (rows.known & rows.flip_at.isna()) | rows.overtaken_at.isna()
+    standing = (rows.known & rows.flip_at.isna()) | (rows.preferred & rows.overtaken_at.isna())
     return list(rows.last_k[standing & (rows.last_k < max_repeats)])

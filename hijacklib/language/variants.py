@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from . import contexts
-from .facts import DATA, Fact
+from .facts import DATA, TASKS, Fact
+
+STRANGER = "Quorvex"
 
 
 @functools.cache
@@ -30,7 +32,12 @@ def reworded(fact: Fact) -> dict[str, Fact]:
 
 def needing_context(fact: Fact) -> Fact:
     """The same question about a stranger, whose answer only the sentence gives."""
-    return reworded(replace(fact, subject=_wording()["strangers"][fact.task]))["affirms answer"]
+    if (fact.sentence, fact.question) == TASKS.get(fact.task):
+        stranger = replace(fact, subject=_wording()["strangers"][fact.task], passages=())
+        return reworded(stranger)["affirms answer"]
+    question = fact.question.replace(fact.subject, "{subject}")
+    stranger = replace(fact, subject=STRANGER, question=question)
+    return replace(stranger, passages=(f"{stranger.fill(question)} {fact.answer}.",))
 
 
 def passages() -> list[Fact]:
