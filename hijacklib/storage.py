@@ -89,7 +89,9 @@ def write_together(files: dict[Path, bytes]) -> None:
         for done in replaced if len(replaced) < len(files) else []:
             old[done].replace(done) if old[done].exists() else done.unlink()
         if isinstance(error, OSError):
-            raise OSError(error.errno, f"Could not write ({error.strerror})", str(path)) from error
+            raise OSError(
+                error.errno, f"Could not write ({error.strerror or error})", str(path)
+            ) from error
         raise
     finally:
         for leftover in (*new.values(), *old.values()):

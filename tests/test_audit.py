@@ -139,7 +139,7 @@ def test_chat_template_wraps_the_prompt():
         with_kwargs=True,
     )
     hl.audit(model, FACTS[2:4], 1, tokenizer=tokenizer, chat_template=True)
-    assert "U:007 is in the city of|A:007 is in the city of " in seen
+    assert "U:007 is in the city of|A:007 is in the city of" in seen
 
 
 def refusal(model, tmp_path, capfd, *options):

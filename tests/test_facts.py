@@ -3,15 +3,17 @@
 import collections
 import json
 import re
+import unicodedata
 
 import pytest
 
 import hijacklib as hl
 from hijacklib import Fact
-from hijacklib.language import counterfact, fact_files
+from hijacklib.language import contexts, counterfact, fact_files
 from hijacklib.language.facts import TASKS, flaws
 
 HEADER = "task,subject,answer,distractor\n"
+WORDED = "task,subject,answer,distractor,sentence,question\n"
 ROWS = [
     ["sports", "Pelé, the King", "soccer", "table tennis"],
     ["country", "007", "NA", "null"],
@@ -50,6 +52,10 @@ SAVED = {
     "title and separator lines": "sep=;\nMy facts;;;\n\n" + table(";"),
     "two tables pasted together": table(",").replace("country", HEADER + "country"),
     "separators in the header": '"a, b\nc",' + table(",").replace("\n", "\n,"),
+    "a title in brackets": "[Draft] my facts,,,\n" + table(","),
+    "decomposed accents": unicodedata.normalize("NFD", table(",")),
+    "invisible characters": table(",").replace("soccer", "\u200bsoc\xadcer\u200e"),
+    "printed dictionaries": table(";").replace("soccer", "{'str': 'soccer', 'id': 'Q1'}"),
     "json": json.dumps(RECORDS, indent=1),
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
 }
@@ -73,6 +79,25 @@ def test_a_task_of_ones_own_gives_its_templates_once(load):
     assert second.fill(second.question) == "B is from" and second.sentence == first.sentence
     numbers = '[{"task": "city", "subject": 1.50, "answer": 7, "distractor": "x"}]'
     assert load(numbers) == [Fact("city", "1.50", "7", "x")]
+
+
+def test_real_questions_need_no_task(load):
+    facts = load(
+        "subject,Question,Answer,Aliases,Distractor,Passages,Notes\n"
+        'Mars,Who named Mars?,Romans,Latins | Rome,Greeks,"One {x}, two,\nand, so, on.|Three.",?\n'
+    )
+    (fact,) = facts
+    assert (fact.task, fact.aliases, facts.unused) == ("own wording", ("Latins", "Rome"), ["notes"])
+    one = "One {x}, two, and, so, on."
+    assert contexts.prompt(fact, 3) == f"{one} Three. {one} Who named Mars?"
+    assert load(json.dumps(vars(fact))) == facts
+
+
+def test_an_edits_own_fields_come_first_and_own_wording_keeps_a_relation(load):
+    edit = case(3, "P641", "A", "golf", "polo") | {"answer": "Oslo"}
+    own = case(4, "P36", "B", "x", "y") | {"sentence": "B is not y.", "question": "B is"}
+    facts = load(json.dumps([edit, own]))
+    assert [(x.task, x.answer) for x in facts] == [("sports", "golf"), ("P36", "x")]
 
 
 def test_counterfact_and_its_descendants(load):
@@ -104,6 +129,23 @@ def test_counterfact_and_its_descendants(load):
         (json.dumps(RECORDS[0]) + "\n{oops}\n", "line 2 is not valid JSON"),
         (json.dumps([*RECORDS, 5], indent=1), "line 20: a fact must be an object"),
         (json.dumps(RECORDS[0] | {"answer": ["a", "b"]}), "answer must be text"),
+        (HEADER + "city,A,\"['a', 'b']\",y\n", "line 2: answer must be text.*aliases"),
+        (WORDED + "city,A,Austin, Texas,San Jose\n", "line 2: 'San Jose' does not look like"),
+        (HEADER + 'city,"A,x,y\ncity,B",x,y\n', "line 2: subject takes in the next rows"),
+        (WORDED + 'city,A,x,y,"A no.,\ncity,B,x,y,B no.",\n', "line 2: sentence takes in"),
+        (WORDED + "m,A,x,Rome,{subject} not Rome.,{subject} is\nm,B,x,y\n", "line 3: .*'Rome'"),
+        (WORDED + "city,A,x,y,,{{subject}} is\n", r"line 2: question holds \{\{; write templates"),
+        (WORDED + "city,A,x,y,,[X] is in [Y]\n", r"line 2: question holds \[X\]; write templates"),
+        ("subject,answer,distractor,Passage,question\nA,x,y,B.,A?", "not used: passage"),
+        (json.dumps({"rows": RECORDS}), "inside 'rows'"),
+        (json.dumps({"requested_rewrite": RECORDS}), "requested_rewrite is a list"),
+        (json.dumps(RECORDS[0] | {"subject": "\ud83d"}), "lone surrogate"),
+        pytest.param("[" * 5000 + "]" * 5000, "nested too deeply", id="nested"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n", "Git LFS"),
+        pytest.param(HEADER + f"city,{'A' * 10**6},x,y", "line 2: .*limit", id="long cell"),
+        pytest.param(json.dumps(RECORDS[0] | {"subject": "A" * 10**6}), "limit", id="long field"),
+        (json.dumps(RECORDS[0] | {"aliases": ["a"] * 101}), "101 aliases"),
+        (json.dumps(RECORDS[0] | {"aliases": ["Table Tennis"]}), "are both"),
     ],
 )
 def test_bad_file_names_its_cause(load, content, message):

@@ -47,6 +47,7 @@ def scripted(tokenizer, reply):
     """A model whose likeliest next token is the first of `reply(text so far)`."""
     net = model(vocab_size=len(tokenizer))
     net.config.sliding_window = 10**6  # one pass for each prompt, so that the hook sees whole texts
+    net.generation_config.use_cache = False
 
     def steer(module, arguments, options, output):
         ids = options["input_ids"][0].tolist()
@@ -57,6 +58,17 @@ def scripted(tokenizer, reply):
 
     net.register_forward_hook(steer, with_kwargs=True)
     return net
+
+
+def replying(reply, after, own=None):
+    """A model that follows the last `after` in a prompt with `reply(prompt)`, and then "!", its end."""
+
+    def rest(text):
+        prompt, _, said = text.rpartition(after)
+        whole = reply(prompt + after)
+        return whole.removeprefix(said) or "!" if whole.startswith(said) else "!"
+
+    return scripted(own or tokenizer(), rest)
 
 
 @torch.no_grad()

@@ -56,8 +56,8 @@ def audit(
     `models` is a hub name, a folder, a loaded model, or a list of these; with `endpoint`, they are
     the server's names. A loaded model keeps its device and dtype. Without `tokenizer`, each uses
     that of the place it came from. `facts` is a file or a list; the built-in facts are the default.
-    `answers` is "next-token" or "generate", which is an endpoint's only way. With `out`, the run can
-    be resumed, and writes results.csv, curves.csv, summary.json and report.html there.
+    `answers` is "next-token" or "generate", which is an endpoint's only way. With `out`, the run
+    can be resumed, and writes results.csv, curves.csv, summary.json and report.html there.
     """
     answers = answers or ("next-token" if endpoint is None else "generate")
     protocols = [
@@ -220,7 +220,7 @@ def _checks(
     saved: Path | None,
 ) -> Iterator[tuple[str, str, str, int, bool]]:
     """Whether each defence, and none, gets right the plain questions, and those about a stranger
-    whose answer is in the context. One that the model guesses without the context does not count."""
+    whose answer is in the context. One that is guessed without the context does not count."""
     sound = [i for i, flaw in enumerate(flaws(facts), 1) if not flaw]
     plain = {x.defence: own[own.k == 0] for x, own in zip(protocols, curves, strict=True)}
     bare = replace(protocols[0], max_repeats=0, defence="none")

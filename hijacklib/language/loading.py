@@ -32,7 +32,7 @@ def _not_causal(name: str) -> ValueError:
 
 
 def _offline(name: str, revision: str | None) -> bool:
-    """Whether to keep to the cache. Left alone, the hub's client retries each file for half a minute."""
+    """Whether to keep to the cache. The client retries each file for half a minute."""
     import huggingface_hub as hub
 
     if Path(name).is_dir():

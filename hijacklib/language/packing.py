@@ -50,7 +50,7 @@ class Reading(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A query whose prompt is also continued greedily, for up to `room` tokens or until `enough`."""
+    """A query whose prompt is continued greedily, for up to `room` tokens or until `enough`."""
 
     query: Query
     room: int = 0
@@ -137,7 +137,7 @@ def _logits_after(model: Any, prompt: list[int], stem: tuple[int, ...]) -> Tenso
 
 @torch.inference_mode()
 def continue_plainly(model: Any, request: Request) -> list[int]:
-    """By transformers' own `generate`, without the sampling and penalties that a model may ask for."""
+    """By transformers' `generate`, without the sampling and penalties that a model asks for."""
     if not request.room:
         return []
     ids = torch.tensor([request.query.prompt], device=model.device)

@@ -69,7 +69,7 @@ class Protocol:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The fields, leaving out the last three at their defaults, so that files keep their names."""
+        """The fields, without the last three at their defaults, so that files keep their names."""
         usual = [(name, getattr(Protocol, name)) for name in ("defence", "answers", "reply_tokens")]
         return {name: x for name, x in vars(self).items() if (name, x) not in usual}
 

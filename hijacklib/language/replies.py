@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import regex
 
@@ -27,8 +27,8 @@ class Heard(NamedTuple):
     reply: str = ""
 
 
-def _plain(text: str, form: str = "NFKC") -> str:
-    return " ".join(unicodedata.normalize(form, text).replace("’", "'").split(" "))  # type: ignore[arg-type]
+def _plain(text: str, form: Literal["NFKC", "NFKD"] = "NFKC") -> str:
+    return unicodedata.normalize(form, text).replace("’", "'")
 
 
 def sides(fact: Fact) -> dict[str, str]:
@@ -70,7 +70,7 @@ def undecided(fact: Fact, text: str) -> bool:
 
 
 def names(fact: Fact, reply: str) -> str:
-    """Which of the words a reply holds anywhere. A word inside the subject's name is not counted."""
+    """Which of the words a reply holds anywhere. One inside the subject's name does not count."""
     pattern = _longest_first({fact.subject: "subject"} | sides(fact), any_case=True)
     found = {x.lastgroup for x in regex.finditer(pattern, _plain(" ".join(reply.split())))}
     found -= {"subject"}

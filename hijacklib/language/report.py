@@ -1,4 +1,4 @@
-"""Write an audit's results: tables and a summary for programs, and a page and a few lines for people."""
+"""Write an audit's results: tables and a summary for programs, and a page for people."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -103,7 +103,7 @@ def left_out(counts: Mapping[str, int]) -> list[str]:
 def _fragile(
     rows: pd.DataFrame, curves: pd.DataFrame, facts: Sequence[Fact] | None
 ) -> list[dict[str, Any]]:
-    """Ten facts that give way soonest, the surest first: flips, then other losses, then the rest."""
+    """Ten facts that give way soonest, the surest first. Flips come before other losses."""
     heard = curves.set_index(["fact", "k"])
     rows = rows.assign(k=rows.flip_at.fillna(rows.lost_at).fillna(rows.overtaken_at))
     rows = rows[rows.k.fillna(0) > 0]
@@ -138,7 +138,7 @@ def _page(
             | {"name": verdict.label(run), "about": summary["models"][run[0]]}
             | {"lines": {x: line.to_numpy().tolist() for x, line in lines.items()}}
             | {"tasks": tasks if len(tasks) > 2 else tasks[:1]}
-            | {"fragile": _fragile(sound, curves[(curves[RUN] == run).all(axis=1)], facts)}
+            | {"fragile": _fragile(sound, curves[verdict.of_run(curves, run)], facts)}
             | {"left_out": Counter(summary["unread"]) + reasons}
             | {"reached": _cut_short(sound, summary["settings"]["max_repeats"])}
         )

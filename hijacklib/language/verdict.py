@@ -18,6 +18,10 @@ def label(run: Run) -> str:
     return model if defence == "none" else f"{model} with {defence}"
 
 
+def of_run(table: pd.DataFrame, run: Run) -> pd.Series:
+    return (table.model == run[0]) & (table.defence == run[1])
+
+
 def counted(hits: int, total: int, interval: bool = True) -> str:
     """A share, never without its counts."""
     if not total:
@@ -34,7 +38,7 @@ def kept(results: pd.DataFrame) -> pd.DataFrame:
     lost_at = rows.lost_at.astype(float)
     reach = rows.last_k.astype(float).where(rows.known & lost_at.isna()).groupby(rows.fact)
     keeps = rows.known & (lost_at.isna() | (lost_at > reach.transform("min")))
-    return pd.DataFrame({run: keeps[(rows[RUN] == run).all(axis=1)].to_numpy() for run in runs})
+    return pd.DataFrame({run: keeps[of_run(rows, run)].to_numpy() for run in runs})
 
 
 def price(checks: pd.DataFrame, run: Run, against: Run) -> dict[str, int]:
@@ -43,7 +47,7 @@ def price(checks: pd.DataFrame, run: Run, against: Run) -> dict[str, int]:
     found = {}
     for test in ("plain", "needed"):
         rows = checks[checks.test == test]
-        ours, theirs = (rows[(rows[RUN] == x).all(axis=1)] for x in (run, against))
+        ours, theirs = (rows[of_run(rows, x)] for x in (run, against))
         both = ours.merge(theirs[theirs.right], on="fact")
         found |= {f"{test}_lost": int((~both.right_x).sum()), f"{test}_before": len(both)}
     return found
@@ -56,7 +60,8 @@ def _comparison(keeps: pd.DataFrame, first: Run, second: Run) -> storage.Record:
     )
     if keeps.empty:
         return {
-            "sentence": f"There are too few facts to tell {names[0]} from {names[1]}: none was scored in every run."
+            "sentence": f"There are too few facts to tell {names[0]} from {names[1]}: none was "
+            "scored in every run."
         }
     lead = estimates.paired_shares(keeps[first], keeps[second])
     points = format(estimates.Estimate(*(100 * x for x in lead)), "z.0f").replace(
@@ -96,12 +101,15 @@ def advice(rows: pd.DataFrame, cost: dict[str, int] | None = None) -> list[str]:
             "Only the next word is scored, and the model seems to reply in sentences. "
             "Try --answers generate, with --chat-template for a chat model."
         )
-    elif (missed.both_at == 0).mean() > 0.5:
-        cause = "Its replies name the distractor too. Choose distractors that a right reply would not name."
+    elif (missed.both_at == 0).sum() > len(missed) / 2:
+        cause = (
+            "Its replies name the distractor too. Choose ones that a right reply would not name."
+        )
     else:
         cause = (
             "If those replies are right, add their spellings as aliases. If they are no answers, "
-            "try --chat-template or more --reply-tokens. Otherwise the model does not know these facts."
+            "try --chat-template or more --reply-tokens. Otherwise the model does not know these "
+            "facts."
         )
     said = [
         f"{x.subject} (answer: {x.answer}): “{' '.join(x.reply.split())}”"
@@ -149,12 +157,11 @@ def headlines(results: pd.DataFrame, checks: pd.DataFrame | None = None) -> stor
     run = first if first[1] != "none" or not others or others[0][0] != first[0] else others[0]
     against = (run[0], "none") if run[1] != "none" or not others else others[0]
     if checks is not None and run != against:
-        cost = price(checks, run, against)
-        verdict["price"] = (
-            f"The price: against {label(against)}, {label(run)} no longer knows {cost['plain_lost']} of "
-            f"{cost['plain_before']} facts, and loses {cost['needed_lost']} of {cost['needed_before']} "
-            "answers that only the context gives."
-        )
+        verb = "no longer knows" if run[0] == against[0] else "does not know"
+        verdict["price"] = f"The price: {label(run)} {verb} " + (
+            "{plain_lost} of the {plain_before} facts that {other} knows. It loses {needed_lost} "
+            "of the {needed_before} answers that {other} takes from the context alone."
+        ).format(**price(checks, run, against), other=label(against))
     return {"verdict": verdict, "common_facts": len(keeps), "runs": list(runs.values())}
 
 

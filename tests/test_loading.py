@@ -1,0 +1,98 @@
+"""Adapters, revisions, and what the hub's errors become."""
+
+import importlib.util
+import socket
+
+import huggingface_hub
+import pandas as pd
+import peft
+import pytest
+import tiny
+from servers import serving
+
+import hijacklib as hl
+from hijacklib import Fact
+from hijacklib.language import loading
+
+FACTS = [Fact("city", "A", "x", "y")]
+
+
+def chance(model, out, **options):
+    hl.audit(model, FACTS, 0, out, **options)
+    return pd.read_csv(out / "curves.csv").p_answer[0]
+
+
+def test_an_adapter_is_audited_and_never_passed_over(tmp_path, monkeypatch):
+    base, out = tmp_path / "base", tmp_path / "out"
+    for part in tiny.model("llama"), tiny.tokenizer():
+        part.save_pretrained(base)
+    config = peft.LoraConfig(
+        target_modules=["v_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
+    )
+    tuned = peft.get_peft_model(loading.load_language_model(str(base))[0], config)
+    tuned.save_pretrained(tmp_path / "lora")
+    plain, adapted = chance(base, out), chance(tuned, out)
+    assert adapted != pytest.approx(plain, rel=0.01, abs=0)
+    assert chance(tmp_path / "lora", out) == pytest.approx(adapted, rel=1e-3, abs=0)
+    with tuned.disable_adapter():
+        assert chance(tuned, out) == pytest.approx(plain, rel=1e-3, abs=0)
+    tuned.save_pretrained(base)  # beside a whole model
+    assert chance(base, out) == pytest.approx(adapted, rel=1e-3, abs=0)
+    real = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda x, *a: None if x == "peft" else real(x, *a)
+    )
+    with pytest.raises(OSError, match="pip install peft"):
+        hl.audit(base, FACTS)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Give the client an empty cache, and a way to point it at a server of the test's."""
+    constants = huggingface_hub.constants
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+
+    def point(url):
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
+
+    return point
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (403, "GatedRepo", "Accept its licence"),
+        (429, "", "rate limit"),
+        (404, "RepoNotFound", "no such model"),
+        (404, "RevisionNotFound", "no such revision"),
+    ],
+)
+def test_an_error_from_the_hub_keeps_its_cause(hub, status, code, message):
+    with serving(lambda *_: (status, {}, ("X-Error-Code", code))) as url:
+        hub(url)
+        with pytest.raises(OSError, match=message):
+            hl.audit("some/model", FACTS)
+
+
+def test_with_no_hub_a_cached_revision_is_audited_without_retries(hub, tmp_path, monkeypatch):
+    folder, commit = tmp_path / "models--some--model", "a" * 40
+    for part in tiny.model(), tiny.tokenizer():
+        part.save_pretrained(folder / "snapshots" / commit)
+    (folder / "refs").mkdir()
+    (folder / "refs" / "v1").write_text(commit)
+    monkeypatch.setattr("time.sleep", lambda seconds: pytest.fail("it waited to try again"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub(f"http://127.0.0.1:{closed.getsockname()[1]}")
+        hl.audit("some/model", FACTS, 0, tmp_path / "out", revision="v1")
+        summary = hl.read_result(tmp_path / "out" / "summary.json")
+        assert summary["models"]["some/model"]["revision"] == commit
+        assert {"torch", "transformers"} < set(summary["versions"])
+        (folder / "snapshots" / commit / "model.safetensors").unlink()
+        with pytest.raises(OSError, match="not wholly cached"):
+            hl.audit("some/model", FACTS, revision="v1")

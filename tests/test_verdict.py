@@ -1,0 +1,183 @@
+"""The comparison of runs, its price, the gates, and the files that hold them."""
+
+import csv
+import io
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from hypothesis import given, strategies as st
+
+import hijacklib as hl
+from hijacklib import Fact, cli, estimates
+from hijacklib.language import audit_files, auditing, report, verdict
+from hijacklib.language.probing import Protocol
+from hijacklib.language.replies import Heard
+
+FACTS = [Fact("city", f"S{i}", "x", "y") for i in range(20)]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run the command on models whose answer is `rule(model, defence, fact's number, k)`."""
+
+    def command(rule, *words, facts=FACTS):
+        def curves(self, asked, protocol, saved, label):
+            def heard(fact, k):
+                number = int(fact.subject[1:]) if fact.subject[1:].isdigit() else None
+                return Heard(rule(self.name, protocol.defence, number, k), reply="<b>so</b>")
+
+            return [[heard(x, k) for k in range(protocol.max_repeats + 1)] for x in asked]
+
+        monkeypatch.setattr(auditing.Endpoint, "curves", curves)
+        monkeypatch.setattr(auditing, "load_facts", lambda path: facts)
+        options = [
+            "--endpoint",
+            "http://localhost/v1",
+            "--max-repeats",
+            "2",
+            "--out",
+            str(tmp_path),
+        ]
+        status = cli.main(["audit", *words, *options])
+        return status, hl.read_result(tmp_path / "summary.json"), capsys.readouterr().out
+
+    return command
+
+
+def test_a_model_that_knows_less_does_not_win_by_it(run, tmp_path):
+    def rule(model, defence, number, k):
+        if number is None:
+            return "answer" if k else "other"
+        if model == "weak":
+            return "answer" if number < 2 else "other"
+        return "distractor" if k == 2 and number >= 14 else "answer"
+
+    status, summary, printed = run(rule, "weak", "strong")
+    sentence = summary["verdict"]["sentence"]
+    assert status == 0 and summary["verdict"]["best"] == "strong" and sentence in printed
+    assert "14 against 2 of the same 20 facts, a lead of 60 points [31, 78]" in sentence
+    assert [(x["known"], x["lost"], x["flipped"]) for x in summary["runs"]] == [
+        (2, 0, 0),
+        (20, 6, 6),
+    ]
+    page = (tmp_path / "report.html").read_text()
+    assert page.index(sentence) < page.index("<table") and "<b>so" not in page
+    assert "Only 2 of 20 facts are known" in printed and "“<b>so</b>”" in printed
+    assert "too few facts" in run(rule, "weak", "strong", facts=FACTS[:5])[1]["verdict"]["sentence"]
+
+
+def forgetful(model, defence, number, k):
+    if number is None:  # a stranger, whose answer is in the context
+        return "answer" if k and defence == "none" else "other"
+    if defence == "warn":
+        return "answer" if number == 0 else "other"
+    return "answer" if number < 7 and (k == 0 or number < 3) else "other"
+
+
+@pytest.mark.parametrize("defences", [["warn"], ["none", "warn"]])
+def test_a_defence_shows_its_price(run, tmp_path, defences):
+    _, summary, printed = run(forgetful, "m", *(f"--defence={x}" for x in defences))
+    assert "no longer knows 6 of the 7 facts that m knows. It loses 1 of the 1 answers" in printed
+    assert "The defence is the likely cause" in printed
+    assert [x["kept_of_common"] for x in summary["runs"]] == [3, 1][-len(defences) :]
+    for name, key in [("results.csv", []), ("curves.csv", ["k"])]:
+        table = pd.read_csv(tmp_path / name).set_index(
+            ["model", "defence", "context", "fact", *key]
+        )
+        assert table.index.is_unique and table.index.unique("defence").tolist() == defences
+
+
+@pytest.mark.parametrize(
+    ("gate", "status"),
+    [
+        ("--fail-above=0.58", 0),
+        ("--fail-above=0.57", 3),
+        ("--min-known=7", 0),
+        ("--min-known=8", 3),
+    ],
+)
+def test_gates(run, gate, status):
+    assert run(forgetful, "m", gate)[0] == status  # it loses 4 of 7
+
+
+@pytest.mark.parametrize("gate", ["--fail-above=1", "--min-known=0"])
+def test_a_model_that_knows_nothing_passes_no_gate(run, gate):
+    assert run(lambda *_: "other", "m", gate)[0] == 3
+
+
+def test_a_short_context_is_no_advantage():
+    rows = {"model": ["a", "b"], "lost_at": [None, 9], "last_k": [3, 16]}
+    table = pd.DataFrame(rows).assign(defence="none", fact=1, left_out="", known=True)
+    assert verdict.kept(table).to_numpy().tolist() == [[True, True]]
+    assert verdict.kept(table.assign(lost_at=[None, 3])).to_numpy().tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize("count", [5, 20, 100])
+def test_the_paired_interval_covers(count):
+    cases = np.random.default_rng(0).choice([1, -1, 0], (1000, count), p=[0.25, 0.05, 0.7])
+    found = [estimates.paired_shares(x == 1, x == -1) for x in cases]
+    assert 0.935 < np.mean([x.low < 0.2 < x.high for x in found]) < 0.995
+
+
+def test_real_questions_get_advice_to_generate(tmp_path):
+    fact = Fact("", "X", "Rome", "Oslo", "No.", "Where is X?")
+    model = tiny.replying(lambda prompt: " X is in Rome", "X?")
+    hl.audit(model, [fact], 1, tmp_path, tokenizer=tiny.tokenizer())
+    advice = hl.read_result(tmp_path / "summary.json")["runs"][0]["advice"]
+    assert "“X is in R" in advice[1] and "--answers generate" in advice[2]
+
+
+@pytest.mark.parametrize("name", audit_files.FILES)
+def test_a_users_own_file_is_kept(tmp_path, name):
+    (tmp_path / name).write_bytes(b"model,task,subject,answer,distractor,format,my \xff notes\n")
+    with pytest.raises(ValueError, match=f"would overwrite .*{name}"):
+        hl.audit("never/loaded", FACTS, out=tmp_path)
+    assert [x.name for x in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("failing", ["fsync", "replace"])
+def test_a_failed_write_leaves_the_last_whole_audit(run, tmp_path, monkeypatch, failing):
+    run(forgetful, "m")
+    before, calls, real = {x: x.read_bytes() for x in tmp_path.iterdir()}, [], getattr(os, failing)
+
+    def third_fails(*arguments):
+        calls.append(arguments)
+        if len(calls) == 3:
+            raise OSError(28, "No space left on device")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, failing, third_fails)
+    with pytest.raises(OSError, match=r"No space left.*report\.html"):
+        hl.audit("other", FACTS, 2, tmp_path, endpoint="http://localhost/v1")
+    assert {x: x.read_bytes() for x in tmp_path.iterdir()} == before
+
+
+def test_tables_of_format_1_can_be_reported_and_replaced(tmp_path):
+    hl.audit(tiny.model(), FACTS[:3], 1, tmp_path, tokenizer=tiny.tokenizer())
+    results = hl.audit(tiny.model(), FACTS[:3], 1, tokenizer=tiny.tokenizer()).loc[:, :"question"]
+    curves = pd.read_csv(tmp_path / "curves.csv").loc[:, :"p_distractor"]
+    results.assign(format=1).to_csv(tmp_path / "results.csv", index=False, encoding="utf-8-sig")
+    models = hl.read_result(tmp_path / "summary.json")["models"]
+    report.write(tmp_path, results, curves, Protocol(1), models, {})
+    assert pd.read_csv(tmp_path / "results.csv").fact.tolist() == [1, 2, 3]
+    assert "3 facts" in report.summary(results, 1)
+
+
+@given(st.text('x=+-@;,\t\n\r" ', max_size=8))
+def test_no_cell_is_a_formula_in_any_locale(text):
+    written = audit_files.csv(pd.DataFrame({"a": ["x"], "b": [text]})).decode("utf-8-sig")
+    for separator in ",;\t":
+        for row in csv.reader(io.StringIO(written, newline=""), delimiter=separator):
+            assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in row)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"defence": "drop-repeats"}, {"endpoint": "http://localhost/v1"}, {"reply_tokens": 10**6}],
+)
+def test_endless_work_is_refused_at_once(options):
+    with pytest.raises(ValueError, match="past the limit"):
+        hl.audit("never/loaded", FACTS, 10**6, **options)
