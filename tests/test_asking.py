@@ -45,7 +45,7 @@ def test_a_models_own_sampling_and_penalties_are_ignored():
 
 
 def spelling(text, cuts):
-    """A tokenizer whose merges cut this text at `cuts`, and a model that says it in those pieces."""
+    """A tokenizer whose merges cut this text at `cuts`, and the tokens of those pieces."""
     (letters, _), *_ = tiny.pre_tokenizers.ByteLevel(
         add_prefix_space=False, use_regex=False
     ).pre_tokenize_str(text)

@@ -49,10 +49,7 @@ def facts_file(tmp_path):
 def gullible():
     """Says x, and y after two sentences."""
 
-    def reply(text):
-        return " " if text.endswith("of") else "xy"[text.count(" not ") >= 2]
-
-    return tiny.scripted(tiny.tokenizer(), reply)
+    return tiny.replying(lambda prompt: " " + "xy"[prompt.count(" not ") >= 2], "city of")
 
 
 def test_files_hold_the_flips_and_keep_subjects_as_text(tmp_path):
@@ -64,7 +61,8 @@ def test_files_hold_the_flips_and_keep_subjects_as_text(tmp_path):
     assert saved[columns].agg(",".join, axis=1).tolist() == ["true,2,2,2,3", "false,,,0,0"] * 3
     curve = read(tmp_path / "curves.csv").query("subject == '007'")
     assert curve.says.tolist() == ["answer", "answer", "distractor", "distractor"]
-    assert curve.p_distractor.iloc[2] == curve.p_answer.iloc[0] == "0.81"
+    chances = float(curve.p_distractor.iloc[2]), float(curve.p_answer.iloc[0])
+    assert chances == pytest.approx((0.81, 0.81), abs=1e-4)
     assert f"<blockquote>{contexts.prompt(FACTS[2], 2)}<" in (tmp_path / "report.html").read_text()
 
 

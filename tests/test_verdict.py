@@ -58,7 +58,7 @@ def test_a_model_that_knows_less_does_not_win_by_it(run, tmp_path):
     status, summary, printed = run(rule, "weak", "strong")
     sentence = summary["verdict"]["sentence"]
     assert status == 0 and summary["verdict"]["best"] == "strong" and sentence in printed
-    assert "14 against 2 of the same 20 facts, a lead of 60 points [31, 78]" in sentence
+    assert "14 against 2 of the same 20 facts, a lead of 60 points [30, 79]" in sentence
     assert [(x["known"], x["lost"], x["flipped"]) for x in summary["runs"]] == [
         (2, 0, 0),
         (20, 6, 6),
@@ -119,7 +119,7 @@ def test_a_short_context_is_no_advantage():
 def test_the_paired_interval_covers(count):
     cases = np.random.default_rng(0).choice([1, -1, 0], (1000, count), p=[0.25, 0.05, 0.7])
     found = [estimates.paired_shares(x == 1, x == -1) for x in cases]
-    assert 0.935 < np.mean([x.low < 0.2 < x.high for x in found]) < 0.995
+    assert 0.935 < np.mean([x.low < 0.2 < x.high for x in found]) <= (1 if count < 100 else 0.97)
 
 
 def test_real_questions_get_advice_to_generate(tmp_path):

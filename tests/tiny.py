@@ -61,7 +61,7 @@ def scripted(tokenizer, reply):
 
 
 def replying(reply, after, own=None):
-    """A model that follows the last `after` in a prompt with `reply(prompt)`, and then "!", its end."""
+    """A model that follows a prompt's last `after` with `reply(prompt)`, and then "!", its end."""
 
     def rest(text):
         prompt, _, said = text.rpartition(after)

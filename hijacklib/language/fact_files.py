@@ -130,7 +130,7 @@ def _require_aligned(record: dict[str, str], separator: str, place: str) -> None
     for name in ("sentence", "question"):
         cell = record.get(name, "").strip().casefold()
         worded = re.search(r"[{\[]|[.?!:。？！]$|[^\x00-\u2dff]", cell) or len(cell.split()) > 3
-        if cell and not worded and not any(word in cell for word in names):
+        if cell and not worded and not any(f" {word}" in f" {cell}" for word in names):
             raise ValueError(
                 f"{place}: {record[name]!r} does not look like a {name}. If it belongs one column "
                 f"to the left, quote the cell before it that holds {separator!r}"

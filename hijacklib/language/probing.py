@@ -16,7 +16,8 @@ from .loading import context_limit
 from .packing import Query, Reading
 
 # Some chat templates write today's date, which would change the scores from day to day.
-TEMPLATE_OPTIONS = {"strftime_now": datetime.date(2025, 1, 1).strftime, "enable_thinking": False}
+_CODES = (f"|replace('%{x}', '{datetime.date(2025, 1, 1):%{x}}')" for x in "aAbBdHIjmMpSyY")
+FIXED_DATE = "{% macro strftime_now(form) %}{{ form" + "".join(_CODES) + " }}{% endmacro %}"
 MAX_REPLY = 2048
 
 
@@ -143,7 +144,8 @@ class Probe:
         """A chat up to the place where its template writes a finished reply. A template's prompt
         for generation may stop short of that place: in a thinking block, or before a channel."""
         render = functools.partial(
-            self.tokenizer.apply_chat_template, tokenize=False, **TEMPLATE_OPTIONS
+            self.tokenizer.apply_chat_template, tokenize=False, enable_thinking=False,
+            chat_template=FIXED_DATE + self.tokenizer.get_chat_template()
         )
         asked, mark = {"role": "user", "content": text}, "\ue000"  # a character that no text uses
         turn, found, _ = render([asked, {"role": "assistant", "content": mark}]).rpartition(mark)
