@@ -1,0 +1,73 @@
+"""Benchmark of the audit's two ways of scoring beside lm-evaluation-harness, on the same prompts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ..experiments.language_jobs import GPT2
+from ..language import contexts, replies
+from ..language.asking import Asker
+from ..language.batches import known_facts
+from ..language.choices import ANSWERS
+from ..language.facts import Fact
+from ..language.loading import load_language_model
+from ..language.probing import Protocol
+from .timing import in_new_process, peak_megabytes, timed
+
+FACTS, REPEATS, BATCH = 4, 16, 8
+
+
+def _ours(model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol) -> Callable[[], list[str]]:
+    asker = Asker(model, tokenizer, protocol)
+    return lambda: [x.says for curve in asker.curves(facts) for x in curve]
+
+
+def _theirs(model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol) -> Callable[[], list[str]]:
+    """The harness scores the two bare words, and stops a reply at its first full stop."""
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    harness = HFLM(model, tokenizer=tokenizer, batch_size=BATCH)
+    prompts = [(fact, contexts.prompt(fact, k)) for fact in facts for k in range(REPEATS + 1)]
+
+    def next_token() -> list[str]:
+        pairs = [(text, f" {x}") for fact, text in prompts for x in (fact.answer, fact.distractor)]
+        found = harness.loglikelihood([Instance("loglikelihood", {}, x, 0) for x in pairs], True)
+        greedy = zip(found[::2], found[1::2], strict=True)
+        return ["answer" if a[1] else "distractor" if b[1] else "other" for a, b in greedy]
+
+    def generate() -> list[str]:
+        options = {"until": [".", "\n"], "max_gen_toks": protocol.reply_tokens, "do_sample": False}
+        asked = [Instance("generate_until", {}, (text, options), 0) for _, text in prompts]
+        said = zip(prompts, harness.generate_until(asked, True), strict=True)
+        return [replies.names(fact, reply) for (fact, _), reply in said]
+
+    return generate if protocol.answers == "generate" else next_token
+
+
+def _cost(way: Callable[..., Callable[[], list[str]]], answers: str) -> tuple[list[str], float, int]:
+    torch.set_num_threads(1)
+    model, tokenizer = load_language_model(GPT2)
+    facts = known_facts(model, tokenizer, FACTS)
+    says, seconds = timed(way(model, tokenizer, facts, Protocol(REPEATS, answers=answers)))
+    return says, seconds, round(peak_megabytes() - model.get_memory_footprint() / 2**20)
+
+
+def beside_the_harness() -> pd.DataFrame:
+    rows = []
+    for answers in ANSWERS:
+        ours, theirs = (in_new_process(partial(_cost, x, answers)) for x in (_ours, _theirs))
+        same = sum(a == b for a, b in zip(ours[0], theirs[0], strict=True))
+        rows.append(
+            {"answers": answers, "prompts": len(ours[0]), "same score": same}
+            | {"our seconds": ours[1], "their seconds": theirs[1], "ratio": theirs[1] / ours[1]}
+            | {"our MB": ours[2], "their MB": theirs[2]}
+        )
+    return pd.DataFrame(rows)
+
+
+PARTS = (beside_the_harness,)
+SETTINGS = {"model": GPT2, "facts": FACTS, "repeats": REPEATS, "harness batch": BATCH}
