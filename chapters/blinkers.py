@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -16,6 +14,8 @@
 # context is needed?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
+from dataclasses import replace
+
 import pandas as pd
 
 from hijacklib import estimates
@@ -62,7 +62,9 @@ clean, hijacked = (shares(model, pose(model, tokenizer, choosing, x)).heads for 
 chosen = interventions.lowest((hijacked - clean).mean(0), top)
 
 strangers = [variants.needing_context(fact) for fact in testing]
-show.text(f"A needed context: *{show.escape(strangers[0].sentence)} {strangers[0].fill(strangers[0].question)}* …")
+show.text(
+    f"A needed context: *{show.escape(strangers[0].sentence)} {strangers[0].fill(strangers[0].question)}* …"
+)
 attacked, needed = pose(model, tokenizer, testing, k), pose(model, tokenizer, strangers, 1)
 prose = pose(model, tokenizer, variants.passages()[:4], 1, answered=True)
 
@@ -99,10 +101,17 @@ with page.check():
 # %%
 runs = recorded("blinkers")
 tried, tested = (runs["margins"].query(x) for x in ("choosing", "not choosing"))
-best = tried.groupby(["model", "defence"], sort=False).right.mean().groupby("model", sort=False).idxmax()
+best = (
+    tried.groupby(["model", "defence"], sort=False)
+    .right.mean()
+    .groupby("model", sort=False)
+    .idxmax()
+)
 
 keys = ["model", "defence"]
-right = tested.groupby([*keys, "test"], sort=False).right.agg(lambda x: estimates.share(int(x.sum()), len(x)))
+right = tested.groupby([*keys, "test"], sort=False).right.agg(
+    lambda x: estimates.share(int(x.sum()), len(x))
+)
 losses = runs["losses"].set_index([*keys, "passage"]).loss
 added = (losses - losses.xs("none", level="defence")).groupby(keys).agg(estimates.mean)
 results = right.unstack(sort=False).assign(**{"added loss": added})
@@ -114,7 +123,9 @@ show.provenance(runs["runs"])
 def picture(attack):
     prices = {"needed": "needed context:\nshare right", "added loss": "prose:\nadded loss"}
     table = results.reset_index().melt([*keys, attack], list(prices), "kind", "price")
-    table = table.assign(kind=table.kind.map(prices), model=table.model.str.removesuffix("-Instruct"))
+    table = table.assign(
+        kind=table.kind.map(prices), model=table.model.str.removesuffix("-Instruct")
+    )
     table = table.rename(columns={attack: "share right under attack"})
     return plots.tradeoff(table, "price", "share right under attack", "model", "kind"), (
         f"What each defence buys against four {attack}, and what it costs: recorded runs on "
@@ -125,22 +136,55 @@ def picture(attack):
 
 page.sliders(1, picture, attack=(["copies", "paraphrases"], "copies"))
 
+
 # %% [markdown]
-# The table has each defence's change from no defence, on the same facts, in points of right answers.
+# The table has each defence's change from no defence, on the same facts, in the share of right answers.
 # *Plain* is the question with no context, which a prompt defence also rewrites.
 
 # %%
-each = 100 * tested.pivot_table("right", [*keys, "case_id"], "test", sort=False)
-change = (each - each.xs("none", level="defence")).groupby(keys).agg(estimates.mean).loc[results.index]
-for model_name, own in change.drop("none", level="defence").groupby("model", sort=False):
-    show.table(own.droplevel(0)[["copies", "paraphrases", "needed", "plain"]].rename_axis(model_name).reset_index(), "z.0f")
-#PRICE-ASSERT
+def changes(rows):
+    right = rows.pivot(index="case_id", columns=["test", "defence"], values="right")
+    return pd.DataFrame(
+        {
+            test: {
+                x: estimates.paired_shares(own, right[test, "none"])
+                for x, own in right[test].items()
+                if x != "none"
+            }
+            for test in ("copies", "paraphrases", "needed", "plain")
+        }
+    )
+
+
+change = {x: changes(rows) for x, rows in tested.groupby("model", sort=False)}
+for model_name, own in change.items():
+    show.table(own.rename_axis(model_name).reset_index(), "z.0%")
+gpt2, smol = (change[x].loc[count] for x, count in best)
+with page.check():
+    assert gpt2.copies.low < 0 < gpt2.paraphrases.low, (
+        "GPT-2's blinkers help against copies, or not against paraphrases"
+    )
+    assert gpt2.needed.high < -0.3, "they cost GPT-2 under 30 points of needed context"
+    assert smol.copies.low > 0 and smol.needed.high > 0, (
+        "SmolLM2's blinkers buy nothing, or clearly cost something"
+    )
+    assert all(x.needed["restate"].low > 0 > x.copies["restate"].high for x in change.values()), (
+        "restating is no trade"
+    )
 
 # %% [markdown]
-# #PRICE-TEXT
+# In GPT-2, blinkers are a bad bargain. They raise the margin, as we saw above, but mostly not far enough to
+# bring the answer back: they help against paraphrases and not clearly against copies. And four heads are enough to
+# lose most of the needed context, so the heads that are hijacked are also the ones that read. In SmolLM2 four
+# heads do buy something against copies, at no cost that we can detect, though dropping repeats buys as much. More heads
+# cost more in both models, and buy little or nothing more.
+#
+# The prompt defences show the same trade from its other side. Restating the question makes both models follow their
+# context *more*, which helps when it is needed and hurts under copies. No defence comes near the top right corner.
 
 # %% tags=["remove-cell"]
-#ANSWER
+page.answer(f"""Little. The best blinkers give GPT-2 no clear gain against copies, and cost it {-100 * gpt2.needed.value:.0f} points on
+    answers that only the context gives. SmolLM2 gains {100 * smol.copies.value:.0f} points at no clear cost, about as much as by dropping repeats.""")
 
 # %% [markdown]
 # ## Exercises
@@ -150,27 +194,37 @@ for model_name, own in change.drop("none", level="defence").groupby("model", sor
 #
 # :::{admonition} Solution
 # :class: dropdown
-# #ORACLE-TEXT
+# About twice as much. The heads need not be blind, only blind to the right word, and a defender does not know which word that is.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 with interventions.hiding(model, chosen, attacked.mentions):
     oracle = ask(model, attacked).margin.mean() - live["margin under attack"][0]
 show.text(f"The oracle raises the margin by {oracle:.1f}, and blinkers by {gain:.1f}.")
-#ORACLE-ASSERT
+with page.check():
+    assert 1.5 * gain < oracle < 2.5 * gain, "the oracle does not buy about twice as much"
 
 # %% [markdown]
-# **2.** Blinkers on *every* head should be nearly the same as deleting the context. Are they? What
-# still differs?
+# **2.** Are blinkers on *every* head the same as deleting the context? Check that its words
+# no longer matter, and compare the margins.
 #
 # :::{admonition} Solution
 # :class: dropdown
-# Nearly. The question's tokens now sit at later positions, and the context's first token is still in sight.
+# No. The words no longer matter, but the margin stays lower. The question now sits at later positions, behind a gap
+# and one stray token, which is like no text that the model was trained on.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 everything = interventions.heads_of(model, range(model.config.num_hidden_layers))
 blind, bare = blinkered(everything, ask, attacked), ask(model, pose(model, tokenizer, testing, 0))
-show.text(f"The mean margin is {blind.margin.mean():.1f}, against {bare.margin.mean():.1f} with no context.")
+erased = blinkered(
+    everything, ask, replace(attacked, tokens=attacked.tokens.masked_fill(attacked.context, 0))
+)
+show.text(
+    f"The mean margin is {blind.margin.mean():.1f}, against {bare.margin.mean():.1f} with no context."
+)
 with page.check():
-    assert abs(blind.margin.mean() - bare.margin.mean()) < 1.5, "the hidden context still matters"
+    assert (erased.margin - blind.margin).abs().max() < 1e-3, "the hidden words still matter"
+    assert blind.margin.mean() < bare.margin.mean() - 0.5, (
+        "hiding the context is as good as deleting it"
+    )

@@ -96,9 +96,13 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 # 3. STORY
 # 4. **Beyond the paper.** A [map](map.ipynb) shows where depth protects descent. Most other
 #    [defences](defences.ipynb) fall to an attacker who knows about them.
+# 5. **Inside real models.** The hijack is written by [a few late heads](heads.ipynb) that copy, and
+#    [keeping them from the context](blinkers.ipynb) buys little.
 #
-# That the mechanism holds is shown for linear models on clean prompts only. Nothing here shows that a
-# real language model runs descent.
+# That the mechanism holds is shown for linear models on clean prompts only. In real ones,
+# [two of its predictions carry over](mechanism.ipynb): larger models take a smaller first step, and a known answer pushes little.
+# Two do not: early layers take no step, and a bare mention pushes harder than an example. Whether finer steps
+# protect them, our models cannot decide.
 #
 # ## How to read this book
 #
@@ -122,8 +126,8 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 # ```
 #
 # The first command that you run installs what it needs in `.venv`. A laptop is enough. Each chapter
-# runs alone, in any order. Only the [first chapter](gpt2.ipynb) and [the audit](audit.ipynb) need a
-# network, once, to fetch GPT-2. Without one, set `HF_HUB_OFFLINE=1`, or they first spend two minutes
+# runs alone, in any order. Only those that run GPT-2 need a
+# network, once, to fetch it. Without one, set `HF_HUB_OFFLINE=1`, or they first spend two minutes
 # trying to connect.
 #
 # Each chapter has one cell of settings near its top, like the one above. Change a line and choose

@@ -69,6 +69,15 @@ def share(hits: int, total: int, unknown: int = 0) -> Estimate:
     return Estimate(value, float(low), float(high))
 
 
+def paired_shares(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """The first share minus the second, of hits on the same cases. The interval is Bonett and
+    Price's, which adds a case to each kind of disagreement, so that it stays wide on few cases."""
+    change = np.asarray(first, dtype=int) - np.asarray(second, dtype=int)
+    up, down = (((change == sign).sum() + 1) / (len(change) + 2) for sign in (1, -1))
+    _, low, high = around(up - down, np.sqrt((up + down - (up - down) ** 2) / (len(change) + 2)))
+    return Estimate(float(change.mean()), float(max(low, -1)), float(min(high, 1)))
+
+
 def median(samples: ArrayLike) -> Estimate:
     """The median, with an interval from order statistics that lets each nan lie anywhere."""
     x = np.asarray(samples, dtype=float)
