@@ -35,12 +35,12 @@ def made_by(record):
 
 record = hl.read_result(findings.RESULTS / "benchmark.json")
 tables = {name: pd.DataFrame(table) for name, table in record["tables"].items()}
-training = tables["training"]
+stepping = hl.read_result(findings.RESULTS / "benchmark_matched.json")
+matched, training = pd.DataFrame(stepping["tables"]["matched"]), tables["training"]
 steps = training["paper steps in that time"]
 show.answer(f"""With four layers, a matched step of the paper's recipe costs
-    1/{tables["matched"].set_index("depth").ratio[4]:.0f} of a literal one. The quick recipe trains
+    1/{matched.set_index("depth").ratio[4]:.0f} of a literal one. The quick recipe trains
     a whole model in the time of at most {steps.max():.0f} literal steps.""")
-show.text(made_by(record))
 
 # %% [markdown]
 # ## A step of the paper's recipe
@@ -51,7 +51,8 @@ show.text(made_by(record))
 # what a matched step draws by the end, and the memory is the matched run's, Python and torch included.
 
 # %% tags=["remove-input"]
-show.table(tables["matched"].round({"literal, ms": 0, "ratio": 0, "matched, ms": 2}), "g")
+show.table(matched.round({"literal, ms": 0, "ratio": 0, "matched, ms": 2}), "g")
+show.text(made_by(stepping))
 
 # %% [markdown]
 # ## The quick recipe
@@ -59,11 +60,13 @@ show.table(tables["matched"].round({"literal, ms": 0, "ratio": 0, "matched, ms":
 # Both recipes train at $d = 20$ and $n = 40$, in float32 on the same threads. Ours is the median of
 # three whole runs. The paper's step is the median of nine. It draws 5,000 prompts and multiplies in
 # the faster order, $(P Z M Z^\top Q)\,Z$. Torch's one-off imports are left out of both. The last
-# column is the held-out risk minus the best descent's, on the same 10,000 prompts.
+# column is the held-out risk minus the best descent's, on the same 10,000 prompts. The next four
+# tables come from the same run.
 
 # %% tags=["remove-input"]
 shown = training.round({"seconds": 1, "paper steps in that time": 1, "risk above best descent": 5})
 show.table(shown.round({"times less than the paper's run": -3}), ",g")
+show.text(made_by(record))
 
 # %% [markdown]
 # That comparison would be unfair if the paper's recipe were nearly done after a few steps. So we

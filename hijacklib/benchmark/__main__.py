@@ -4,9 +4,9 @@ from pathlib import Path
 from .. import storage
 from ..experiments.jobs import to_columns
 from ..storage import provenance
-from . import attribution, language, linear
+from . import attribution, language, linear, matched
 
-SUITES = {"linear": linear, "language": language, "attribution": attribution}
+SUITES = {"linear": linear, "matched": matched, "language": language, "attribution": attribution}
 
 
 def main() -> None:

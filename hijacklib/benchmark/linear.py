@@ -12,7 +12,6 @@ import torch
 
 from .. import optimum
 from ..experiments.measurements import held_out_risk
-from ..matched import MatchedTraining
 from ..prompts import Prior
 from ..robustness import hijack_accuracy
 from ..training import PAPER_RECIPE, linear_run, train_linear
@@ -37,30 +36,6 @@ def training() -> pd.DataFrame:
             {"depth": depth, "seconds": ours, "paper steps in that time": ours / step}
             | {"times less than the paper's run": PAPER_RECIPE.steps * step / ours}
             | {"risk above best descent": held_out_risk(model, PRIOR, CONTEXT).gap[0]}
-        )
-    return pd.DataFrame(rows)
-
-
-def _step_costs(depth: int) -> tuple[float, float, int, float]:
-    """The seconds of a matched step and of a literal one; the matched run's prompts and memory."""
-    torch.set_num_threads(1)
-    _warm_up()
-    run = linear_run(PRIOR, CONTEXT, depth, 0, replace(PAPER_RECIPE, form="matched", steps=3000))
-    _, seconds = timed(partial(run.finish, progress=False, checkpoint=None))
-    assert isinstance(run, MatchedTraining)
-    memory = peak_megabytes()
-    _, literal = timed(linear_run(PRIOR, CONTEXT, depth, 0, PAPER_RECIPE).advance, 9)
-    return seconds / run.step, literal, run.match.prompts, memory
-
-
-def matched() -> pd.DataFrame:
-    """A step of the paper's recipe in both forms, on one thread, in a process for each depth."""
-    rows = []
-    for depth in (1, 2, 4, 8):
-        ours, literal, prompts, memory = in_new_process(partial(_step_costs, depth))
-        rows.append(
-            {"depth": depth, "matched, ms": 1000 * ours, "literal, ms": 1000 * literal}
-            | {"ratio": literal / ours, "prompts": prompts, "peak MB": round(memory)}
         )
     return pd.DataFrame(rows)
 
@@ -152,5 +127,5 @@ def scaling() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-PARTS = (matched, training, race, search, attack, scaling)
+PARTS = (training, race, search, attack, scaling)
 SETTINGS = {"prior": vars(PRIOR), "n": CONTEXT, "depth": DEPTH, "seed": 0}
