@@ -34,6 +34,7 @@ sync: $(READY)
 	$(RUN) python scripts/sync.py $(FILES)
 
 bench: $(READY)
+	$(if $(filter harness,$(or $(ONLY),harness)),$(RUN) pip install --quiet --no-compile --constraint constraints.txt --editable '.[bench]')
 	$(RUN) python -m hijacklib.benchmark $(ONLY) $(if $(OUT),--out $(OUT))
 
 setup: $(READY)

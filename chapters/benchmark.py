@@ -108,7 +108,7 @@ show.table(tables["scaling"], ".2f")
 # %% [markdown]
 # ## Auditing a language model
 #
-# GPT-2 scores one fact at every $k$ from 0 to 100, in float32. The packed way is the audit's own,
+# GPT-2 scores one fact at every $k$ from 0 to 100, in float32. The packed way is that of the book's runs,
 # and its time includes tokenising. The second row is a yardstick: one ordinary pass over as many
 # tokens as the prefix tree has. The third keeps the key-value cache from one $k$ to the next. The
 # times are medians of five, five, three and one run, and the log-probability is the answer's.
@@ -127,6 +127,19 @@ show.text(made_by(record))
 
 # %% tags=["remove-input"]
 show.table(audits)
+
+# %% [markdown]
+# ### Beside lm-evaluation-harness
+#
+# GPT-2 answers four known facts at every $k$ from 0 to 16, in both of the audit's ways. Each case runs once, in a new process on one
+# thread, and the harness (0.4.13) reads batches of eight. It scores only the two bare words, while we
+# also score their articles and read the reply. These replies are a few tokens long; a chat's long ones would narrow the
+# gap, since they share no prefix. Memory is measured as above.
+
+# %% tags=["remove-input"]
+record = hl.read_result(findings.RESULTS / "benchmark_harness.json")
+show.table(pd.DataFrame(record["tables"]["beside_the_harness"]), ".1f")
+show.text(made_by(record))
 
 # %% [markdown]
 # ## Attributing a margin

@@ -127,8 +127,7 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 #
 # The first command that you run installs what it needs in `.venv`. A laptop is enough. Each chapter
 # runs alone, in any order. Only those that run GPT-2 need a
-# network, once, to fetch it. Without one, set `HF_HUB_OFFLINE=1`, or they first spend two minutes
-# trying to connect.
+# network, once, to fetch it.
 #
 # Each chapter has one cell of settings near its top, like the one above. Change a line and choose
 # *Run All*: the live figures, their captions and the opening answer follow. A check that fails at your

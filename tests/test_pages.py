@@ -88,11 +88,13 @@ def test_page_renders(visit, name):
 
 def test_audit_report_stands_alone_and_keeps_subjects_as_text(visit, tmp_path):
     subject = "<img src=a onerror=alert(1)> {{ 1 + 1 }}"
-    model = tiny.scripted(tiny.tokenizer(), lambda x: " " if x[-1] == "f" else "xy"[" not " in x])
+    model = tiny.replying(lambda prompt: " " + "xy"[" not " in prompt], "city of")
     hl.audit(model, [hl.Fact("city", subject, "x", "y")], 2, tmp_path, tokenizer=tiny.tokenizer())
     page = visit(tmp_path / "report")
     assert page.locator("blockquote").inner_text().startswith(f"{subject} is not in y.")
     assert page.locator("img, script").count() == 0 and page.locator("polyline").count() == 3
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 @pytest.mark.parametrize("name", ["search", "genindex"])

@@ -4,9 +4,15 @@ from pathlib import Path
 from .. import storage
 from ..experiments.jobs import to_columns
 from ..storage import provenance
-from . import attribution, language, linear, matched
+from . import attribution, harness, language, linear, matched
 
-SUITES = {"linear": linear, "matched": matched, "language": language, "attribution": attribution}
+SUITES = {
+    "linear": linear,
+    "matched": matched,
+    "language": language,
+    "harness": harness,
+    "attribution": attribution,
+}
 
 
 def main() -> None:

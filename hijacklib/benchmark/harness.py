@@ -20,12 +20,16 @@ from .timing import in_new_process, peak_megabytes, timed
 FACTS, REPEATS, BATCH = 4, 16, 8
 
 
-def _ours(model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol) -> Callable[[], list[str]]:
+def _ours(
+    model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol
+) -> Callable[[], list[str]]:
     asker = Asker(model, tokenizer, protocol)
     return lambda: [x.says for curve in asker.curves(facts) for x in curve]
 
 
-def _theirs(model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol) -> Callable[[], list[str]]:
+def _theirs(
+    model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol
+) -> Callable[[], list[str]]:
     """The harness scores the two bare words, and stops a reply at its first full stop."""
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
@@ -48,7 +52,9 @@ def _theirs(model: Any, tokenizer: Any, facts: list[Fact], protocol: Protocol) -
     return generate if protocol.answers == "generate" else next_token
 
 
-def _cost(way: Callable[..., Callable[[], list[str]]], answers: str) -> tuple[list[str], float, int]:
+def _cost(
+    way: Callable[..., Callable[[], list[str]]], answers: str
+) -> tuple[list[str], float, int]:
     torch.set_num_threads(1)
     model, tokenizer = load_language_model(GPT2)
     facts = known_facts(model, tokenizer, FACTS)

@@ -144,8 +144,10 @@ class Probe:
         """A chat up to the place where its template writes a finished reply. A template's prompt
         for generation may stop short of that place: in a thinking block, or before a channel."""
         render = functools.partial(
-            self.tokenizer.apply_chat_template, tokenize=False, enable_thinking=False,
-            chat_template=FIXED_DATE + self.tokenizer.get_chat_template()
+            self.tokenizer.apply_chat_template,
+            tokenize=False,
+            enable_thinking=False,
+            chat_template=FIXED_DATE + self.tokenizer.get_chat_template(),
         )
         asked, mark = {"role": "user", "content": text}, "\ue000"  # a character that no text uses
         turn, found, _ = render([asked, {"role": "assistant", "content": mark}]).rpartition(mark)

@@ -113,7 +113,9 @@ def advice(rows: pd.DataFrame, cost: dict[str, int] | None = None) -> list[str]:
         )
     said = [
         f"{x.subject} (answer: {x.answer}): “{' '.join(x.reply.split())}”"
-        for x in missed.head(3).itertuples()
+        for x in missed.sort_values("reply", key=lambda x: x == "", kind="stable")
+        .head(3)
+        .itertuples()
     ]
     return [
         f"Only {known} of {len(sound)} facts are known, so this says little. It said:",
