@@ -1,4 +1,4 @@
-"""Benchmark of the audit's two ways of scoring beside lm-evaluation-harness, on the same prompts."""
+"""Benchmark of both ways of scoring beside lm-evaluation-harness, on the same prompts."""
 
 from collections.abc import Callable
 from functools import partial
