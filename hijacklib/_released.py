@@ -40,7 +40,7 @@ LOST: dict[str, dict[str, str]] = {
     "training": {"objectives": "HardenedTraining", "transformer": "token_predictions"},
     "benchmark.linear": {},
     "experiments.classification_jobs": {},
-    "experiments.language_jobs": {},
+    "experiments.language_jobs": {"language.batches": "BATCH"},
     "language.auditing": {"language.probing": "Probe Score"},
     "language.report": {},
     "book.findings": {"experiments.across_seeds": "per_doubling"},

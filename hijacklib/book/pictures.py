@@ -24,7 +24,7 @@ def _points(ax: Axes) -> Iterator[ArrayLike]:
         else:
             shapes += [(group.get_transform(), path.vertices) for path in group.get_paths()]
     for image in ax.images:  # its colours, as places along the colour bar
-        yield np.asarray(image.norm(image.get_array())).reshape(-1, 1).repeat(2, 1)
+        yield np.asarray(image.norm(np.asarray(image.get_array()))).reshape(-1, 1).repeat(2, 1)
     for transform, points in shapes:
         yield (transform - ax.transAxes).transform(np.asarray(points))
 

@@ -80,7 +80,8 @@ def shares(model: Any, asked: Questions) -> Shares:
         ):
             raise ValueError("this model has an adapter or is quantised; merge it to plain weights")
         weight: Tensor = projection.weight.float()
-        return direction @ (weight.T if model.config.model_type == "gpt2" else weight)
+        back: Tensor = direction @ (weight.T if model.config.model_type == "gpt2" else weight)
+        return back
 
     values = torch.stack([seen[layer.projection] for layer in layers], 1)
     heads = values * torch.stack([back(layer.projection) for layer in layers], 1)

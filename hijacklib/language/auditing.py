@@ -1,7 +1,6 @@
 """Audit language models on a list of facts, and gather the results in tables."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -85,7 +84,7 @@ def audit(
     else:
         sources = _served(models, endpoint, revision, workers, answers)
 
-    results, curves, checks, described = [], [], [], {}
+    results, curves, checks, described = [], [], list[Any](), {}
     saved = folder and folder / "progress"
     priced = saved and (len(sources) > 1 or any(x.defence != "none" for x in protocols))
     for name, source in sources.items():
@@ -118,7 +117,7 @@ def checked_facts(
     facts: Source | Sequence[Fact] | None, out: Path | None = None, context: str = "copies"
 ) -> Sequence[Fact]:
     if facts is None or isinstance(facts, str | os.PathLike):
-        if facts and out and Path(facts).resolve() in [(out / x).resolve() for x in report.FILES]:
+        if facts and out and Path(facts).resolve() in [(out / x).resolve() for x in audit_files.FILES]:
             raise ValueError(f"the audit would overwrite {facts}; choose another folder for it")
         facts = load_facts(None if facts is None else Path(facts))
     if not len(facts):
@@ -231,8 +230,8 @@ def _checks(
             yield model, defence, "plain", row.fact, row.says == "answer"
     strangers = (variants.needing_context(facts[i - 1]) for i in sound)
     needed = list({contexts.prompt(fact, 1): fact for fact in strangers}.values())
-    once = functools.partial(_Thorough, **vars(bare) | {"max_repeats": 1, "context": "copies"})
-    heard = {defence: ask(needed, once(defence=defence), saved, None) for defence in plain}
+    once = replace(_Thorough(**vars(bare)), max_repeats=1, context="copies")
+    heard = {defence: ask(needed, replace(once, defence=defence), saved, None) for defence in plain}
     for defence, own in heard.items():
         for i, (curve, unguarded) in enumerate(zip(own, heard["none"], strict=True)):
             guessed = any(x.says == "answer" for x in unguarded[:1])

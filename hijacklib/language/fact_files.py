@@ -160,7 +160,7 @@ def _flat(record: Any) -> dict[str, Any]:
             and isinstance(value[0], dict)
         ):
             raise ValueError(f"the facts seem to be inside {key!r}; save that list alone")
-    return record
+    return dict(record)
 
 
 def _value(name: str, key: str, value: Any) -> Any:

@@ -44,7 +44,7 @@ def kept(results: pd.DataFrame) -> pd.DataFrame:
 def price(checks: pd.DataFrame, run: Run, against: Run) -> dict[str, int]:
     """Of the `plain` questions, and of those whose context is `needed`, how many the run `against`
     gets right and this one does not."""
-    found = {}
+    found = dict[str, int]()
     for test in ("plain", "needed"):
         rows = checks[checks.test == test]
         ours, theirs = (rows[of_run(rows, x)] for x in (run, against))
@@ -126,7 +126,7 @@ def advice(rows: pd.DataFrame, cost: dict[str, int] | None = None) -> list[str]:
 
 def headlines(results: pd.DataFrame, checks: pd.DataFrame | None = None) -> storage.Record:
     """The numbers of summary.json. `checks` has the questions that put a price on a run."""
-    keeps, runs = kept(results), {}
+    keeps, runs = kept(results), dict[Run, storage.Record]()
     for run, rows in results.groupby(RUN, sort=False):
         sound = rows[rows.left_out == ""]
         cost = (
