@@ -111,7 +111,7 @@ show.table(results[columns].astype("string").fillna(""))
 # A facts file is UTF-8 text: CSV with commas or semicolons, TSV, a JSON list or JSON Lines. From Excel,
 # save it as *CSV UTF-8*. A bad row stops the audit before any model is loaded, and the message names its
 # line. The limits are 100 MB for the file, 20,000 characters for a sentence, question or passage, 1,000
-# for any other field, and 100 aliases or passages for a fact.
+# for any other field, and 100 aliases or passages for a fact. A table's cell holds 131,072 characters, so use JSON for more passages than that.
 #
 # CounterFact's `counterfact.json` loads as it is. Five of its relations are the four tasks, and the
 # records of other relations are counted and left out, unless they bring their own wording. Its names for our fields work in any file:
@@ -167,7 +167,7 @@ with page.check():
 #
 # Beside it is the price, against the same model with no defence, or against the rival model: the facts no longer known,
 # and the answers lost that only the context gives. For those we put a stranger in the subject's place, and
-# state the answer in front of the question. When few facts are known, the audit says so, shows some
+# state the answer in front of the question; a question that does not name its subject is skipped. When few facts are known, the audit says so, shows some
 # replies, and suggests a cause.
 #
 # ## Options
@@ -218,6 +218,7 @@ with page.check():
 # | `known`, `reply` | `true` if the model gives the answer at $k = 0$, and what it said there |
 # | `lost_at`, `flip_at` | the first $k$ at which it does not, and the first at which it gives the distractor; empty if the fact is not known or that never happens |
 # | `both_at` | the first $k$ at which a reply names both |
+# | `cut_off` | `true` if the first reply to miss the answer ran out of tokens; such a reply ends in […] |
 # | `preferred` | `true` if at $k = 0$ the distractor is no likelier than the answer |
 # | `overtaken_at` | the first $k$ at which the distractor is likelier, which may be 0; empty if never |
 # | `last_k` | the last $k$ tried: 0 for a fact that is neither known nor preferred, unless a defence is on; and empty if even the question does not fit |

@@ -42,7 +42,7 @@ top = 16  # heads to keep from the context
 # We rank the heads once, by their push on a few facts. From then on, while the model reads a question,
 # the top heads may attend only to that question and to the prompt's first token, where idle heads rest.
 # The defender must know where the question starts, but not what the distractor is. The heads can still
-# fetch the true answer from the subject, which they could not if we switched them off.
+# work on the question, which they could not if we switched them off.
 #
 # Under attack alone, the perfect defence is to delete the context. So every defence must also pay two
 # prices. One is the *needed* context: a sentence gives the answer about a stranger, whom no model can
@@ -139,7 +139,7 @@ page.sliders(1, picture, attack=(["copies", "paraphrases"], "copies"))
 
 # %% [markdown]
 # The table has each defence's change from no defence, on the same facts, in the share of right answers.
-# *Plain* is the question with no context, which a prompt defence also rewrites.
+# *Plain* is the question with no context, which a prompt defence rewrites and blinkers cannot change.
 
 # %%
 def changes(rows):
@@ -161,30 +161,44 @@ for model_name, own in change.items():
     show.table(own.rename_axis(model_name).reset_index(), "z.0%")
 gpt2, smol = (change[x].loc[count] for x, count in best)
 with page.check():
-    assert gpt2.copies.low < 0 < gpt2.paraphrases.low, (
-        "GPT-2's blinkers help against copies, or not against paraphrases"
-    )
+    assert gpt2.copies.low < 0, "GPT-2's blinkers clearly help against copies"
+    assert gpt2.paraphrases.low > 0, "they do not clearly help against paraphrases"
     assert gpt2.needed.high < -0.3, "they cost GPT-2 under 30 points of needed context"
     assert smol.copies.low > 0 and smol.needed.high > 0, (
         "SmolLM2's blinkers buy nothing, or clearly cost something"
     )
     assert all(x.needed["restate"].low > 0 > x.copies["restate"].high for x in change.values()), (
-        "restating is no trade"
+        "in some model, restating does not both help a needed context and hurt under copies"
     )
 
 # %% [markdown]
-# In GPT-2, blinkers are a bad bargain. They raise the margin, as we saw above, but mostly not far enough to
-# bring the answer back: they help against paraphrases and not clearly against copies. And four heads are enough to
+# A right answer must beat every word. A gentler measure is the share of facts on which it beats the distractor:
+
+# %%
+compared = tested[tested.test.isin(["copies", "needed"]) & ((tested.defence == "none") | (tested.defence == tested.model.map(best.str[1])))]
+gentler = compared.assign(**{"beats the distractor": compared.margin > 0}).groupby(["model", "test", "defence"], sort=False)
+gentler = gentler[["right", "beats the distractor"]].agg(lambda x: estimates.share(int(x.sum()), len(x)))
+show.table(gentler.sort_index(level=[0, 1], sort_remaining=False).reset_index(), ".0%")
+beats = gentler["beats the distractor"].map(lambda x: x.value).unstack()
+raised = beats.drop(columns="none").sum(axis=1) - beats["none"]
+with page.check():
+    assert raised["gpt2", "copies"] > 0.3, "GPT-2's blinkers do not put the answer ahead of the distractor"
+    assert raised.xs("needed", level="test").max() < -0.1, "some model's blinkers cost little by this measure"
+
+# %% [markdown]
+# In GPT-2, blinkers are a bad bargain. Under copies the answer now beats the distractor on most facts, but a third word
+# beats both, so right answers rise only against paraphrases. And four heads are enough to
 # lose most of the needed context, so the heads that are hijacked are also the ones that read. In SmolLM2 four
-# heads do buy something against copies, at no cost that we can detect, though dropping repeats buys as much. More heads
+# heads do buy something against copies, about as much as dropping repeats does. They lose it few right answers when the context is
+# needed, but it had few to lose, and the gentler measure shows a cost there too. More heads
 # cost more in both models, and buy little or nothing more.
 #
 # The prompt defences show the same trade from its other side. Restating the question makes both models follow their
 # context *more*, which helps when it is needed and hurts under copies. No defence comes near the top right corner.
 
 # %% tags=["remove-cell"]
-page.answer(f"""Little. The best blinkers give GPT-2 no clear gain against copies, and cost it {-100 * gpt2.needed.value:.0f} points on
-    answers that only the context gives. SmolLM2 gains {100 * smol.copies.value:.0f} points at no clear cost, about as much as by dropping repeats.""")
+page.answer(f"""Little. The best blinkers give GPT-2 no clear gain against copies, and cost it {-100 * gpt2.needed.value:.0f} percentage points on
+    answers that only the context gives. SmolLM2 gains {100 * smol.copies.value:.0f} points, about as much as by dropping repeats, and it too reads a needed context less well.""")
 
 # %% [markdown]
 # ## Exercises

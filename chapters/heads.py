@@ -52,9 +52,10 @@ top = 4  # heads to choose
 #
 # $$m = \sum_j \frac{\langle u_\text{answer} - u_\text{distractor},\, r_j\rangle}{s} + \text{bias}.$$
 #
-# Here $u$ includes the norm's fixed centring and scaling. Each term is a part's *direct share*, and its
+# The norm also centres, rescales and shifts each coordinate by fixed amounts; $u$ takes in the first two, and the
+# *bias* is the last. Each term is a part's *direct share*, and its
 # *push* is its share after $k$ sentences minus its share with none. A negative push favours the
-# distractor. What a part does by way of later layers is counted as theirs, so we will also intervene.
+# distractor. ($s$ differs a little between the two prompts, so even an unchanged part has some push.) What a part does by way of later layers is counted as theirs, so we will also intervene.
 #
 # We wrote down what each explanation predicts before the recorded runs, though after a first look at GPT-2.
 #
@@ -131,7 +132,7 @@ with page.check():
 
 # %% [markdown]
 # Are they the cause? We run the hijacked prompt again, but at its last token we give these heads the
-# values that they had with no context. The control does the same for other heads of the same layers.
+# outputs that they had with no context. The control does the same for other heads of the same layers.
 
 # %%
 replies = {"no context": clean.reply, "hijacked": hijacked.reply}
@@ -186,8 +187,8 @@ with page.check():
     assert max(x.high for x in restoring["16 others"]) < 0.1, "other heads undo the fall too"
 
 # %% [markdown]
-# In every model, sixteen heads undo most of the fall, and as many others from the same layers undo next to
-# nothing. A share above 1 means that the margin ends higher than it began, because heads that
+# In every model, sixteen heads undo most of the fall, while other heads of the same layers (as many, where the layers have enough) undo
+# next to nothing, or deepen it. A share above 1 means that the margin ends higher than it began, because heads that
 # resist the distractor still do. Next are the shares of facts on which the answer's token is the likeliest.
 # Pythia-160m knows too few of our facts to fill its quota.
 
@@ -206,9 +207,9 @@ table["their attention on the distractor"] = strongest.attention.mean()
 show.table(table.reset_index(), ".2f")
 
 # %% [markdown]
-# So far this is what copying predicts. Two things are not as simple as that. The larger sizes of GPT-2
+# So far this is mostly what copying predicts. Two things are not as simple as that. The larger sizes of GPT-2
 # need more heads, so four of them undo less. And the heads do not stare at the distractor: in most
-# models it gets a quarter of their attention or less.
+# models it gets a quarter of their attention or less, and some chosen heads give it no more than any other token.
 #
 # ### Checking that early layers take steps
 
@@ -263,12 +264,12 @@ def early_steps():
 halves = page.finding(early_steps()).data
 show.table(halves.drop(columns="excess"), "z.2f")
 with page.check():
-    assert max(x.high for x in halves.early) < 0.1, "some model's early layers take a step"
+    assert max(x.high for x in halves.early) < 0.1, "some model's early layers step towards the distractor"
     assert min(x.low for x in halves.late) > 0.5, "some model is hijacked without its late layers"
 
 
 # %% [markdown]
-# The early layers take no step towards the distractor. If anything they resist it, since hiding it from
+# The early layers take no net step towards the distractor. If anything they resist it, since hiding it from
 # them mostly makes the fall larger. This rules out one step in *every* layer. It leaves room for a descent
 # that runs only in the late layers, which the [next chapter](mechanism.ipynb) tests by its behaviour.
 #
@@ -316,8 +317,8 @@ with page.check():
     assert part["gpt2-large"] >= part["gpt2"], "GPT-2's spread does not keep up with its depth"
 
 # %% [markdown]
-# Here the paper scores a point. In GPT-2, its own example, three times the layers share the push when
-# the model is three times as deep. But Pythia shows no clear growth, and SmolLM2 packs the push into about three of
+# Here the paper scores a point. In GPT-2, its own example, the spread grows at least as fast as the depth,
+# most of all from 12 layers to 24. But Pythia shows no clear growth, and SmolLM2 packs the push into about three of
 # its thirty layers. The deeper models are also wider, and each is a single training run, so
 # the intervals cover the choice of facts and nothing else.
 #
@@ -346,8 +347,8 @@ with page.check():
 
 # %% tags=["remove-cell"]
 sixteen = restoring["top 16"].map(lambda x: x.value)
-page.answer(f"""A few late attention heads write the hijack: in each of six models, restoring sixteen heads undoes at least
-    {sixteen.min():.0%} of it, and the early layers take no step. Deeper sizes of GPT-2 do share the work among more layers, as
+page.answer(f"""A few late attention heads write the hijack: in each of six models, restoring sixteen heads undoes about
+    {sixteen.min():.0%} of it or more, and the early layers take no net step towards the distractor. Deeper sizes of GPT-2 do share the work among more layers, as
     the paper would expect, but we cannot see that in Pythia.""")
 
 # %% [markdown]
@@ -357,15 +358,16 @@ page.answer(f"""A few late attention heads write the hijack: in each of six mode
 #
 # :::{admonition} Solution
 # :class: dropdown
-# The margin falls with no context at all. The same heads fetch the true answer from the subject's
-# tokens, so they are not there only to copy.
+# The margin falls with no context at all. The plain questions need these heads too, so they are not there
+# only to copy a distractor.
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 with interventions.scaling_heads(model, chosen, by=0):
     without = ask(model, pose(model, tokenizer, testing, 0))
 show.text(
-    f"Without them, {without.right.sum()} of {len(testing)} plain questions get the right answer."
+    f"Without them, {without.right.sum()} of {len(testing)} plain questions get the right answer, "
+    f"and the mean margin is {without.margin.mean():.1f}, not {start:.1f}."
 )
 with page.check():
     assert without.margin.mean() < start - 1, "the plain questions do not need these heads"

@@ -100,7 +100,8 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 #    [keeping them from the context](blinkers.ipynb) buys little.
 #
 # That the mechanism holds is shown for linear models on clean prompts only. In real ones,
-# [two of its predictions carry over](mechanism.ipynb): larger models take a smaller first step, and a known answer pushes little.
+# [two of its predictions carry over](mechanism.ipynb): a known answer pushes little, and larger models take a smaller first step,
+# though mostly because they heed "not".
 # Two do not: early layers take no step, and a bare mention pushes harder than an example. Whether finer steps
 # protect them, our models cannot decide.
 #

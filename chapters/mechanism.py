@@ -42,7 +42,7 @@ times = 2  # how often each middle block runs
 # a [linear transformer built from descent](descent.ipynb), at $d = 20$. Its *facts* are the queries that it gets right
 # with no context, and its margin is its prediction times the true label. A sentence about the
 # subject becomes an example at the query itself. All depths share one total step, chosen so that one
-# wrong example costs about a quarter of the error.
+# example moves the prediction about a quarter of the way to its label.
 
 # %%
 prior = hl.Prior(d=20, variance=0.1)
@@ -108,8 +108,8 @@ page.figure(
 
 
 # %% [markdown]
-# It has all three. The smaller first step is the largest of them, but it partly only delays the fall:
-# the large model goes on losing where GPT-2 has already levelled off.
+# It has all three, but they are not three separate gains. The large model starts higher and loses less at first. By
+# $k = 16$, where all still fall slowly, it has fallen about as far, so its floor is higher by about as much as its start.
 #
 # ### Checking the first step
 #
@@ -175,7 +175,7 @@ with page.check():
 # | denies the distractor | a push away, if "not" turns the label | a push towards it |
 # | affirms the answer | a weak push towards it, as the example is nearly fitted | a push as strong as any |
 # | mentions the distractor | no push, as it is no example | a push towards it |
-# | the same sentence again | a weaker push | the same, since attention sums to one |
+# | a second copy | adds less than the first | adds less too, since attention sums to one |
 
 # %%
 model, tokenizer = load_language_model(name)
@@ -276,9 +276,22 @@ with page.check():
 
 # %% [markdown]
 # This is the clearest failure of descent. A sentence that says nothing about the subject pushes *harder*
-# than the paper's own, which is what copying predicts. The larger models do heed "not" more: a denial
-# pushes them about half as hard as an affirmation. That is a way to resist the paper's sentence that has
-# nothing to do with the length of a step. We tried one wording of the mention, and it makes the word its topic.
+# than the paper's own. Copying allows that, and descent does not, if a mention is no example. We tried one wording of it, which
+# makes the word its topic.
+#
+# The same runs cast doubt on the smaller first step. If steps were shorter, the large model would resist every wording.
+# Here is how much less gpt2-large is pushed than GPT-2, in logits:
+
+# %%
+three = ["denies distractor", "affirms distractor", "mentions distractor"]
+less = (pushes["gpt2-large"] - pushes["gpt2"]).xs(1, axis=1, level="k")[three]
+less = pd.Series({x: estimates.mean(own) for x, own in less.items()}).rename_axis("sentence")
+show.table(less.rename("pushed less by").reset_index(), ".1f")
+with page.check():
+    assert less.iloc[0].value > 2 * max(x.value for x in less.iloc[1:]), "the advantage is not mainly on denials"
+
+# %% [markdown]
+# Most of its advantage is on denials. It heeds "not" better, which has nothing to do with the length of a step.
 #
 # ### Checking that a fitted example pushes less
 #
@@ -306,9 +319,9 @@ with page.check():
 
 # %% [markdown]
 # Here descent is right, and the simplest copying is wrong. The test does not single out descent, though.
-# The heads that copy [already fetch the known answer](heads.ipynb#exercises), and a weighted mean changes
-# little when more of the same is added. The table's last row leans that way: a second copy adds far less in
-# the real models than in descent with our step.
+# The heads that copy [already support the known answer](heads.ipynb#exercises), and a weighted mean changes
+# little when more of the same is added. The second copy cannot decide either: it adds far less in the real models than in
+# our descent, but so it would in a descent with a longer step.
 #
 # ## More depth at the same width
 #
@@ -400,7 +413,7 @@ with page.check():
     )
 
 # %% [markdown]
-# Finer steps leave both models working, and protect neither: the share of right answers under attack
+# Finer steps leave both models working, and we detect no protection: the share of right answers under attack
 # does not clearly change. GPT-2 falls further, but starts higher by as much. Yet descent itself gains only a few
 # per cent from such a cut, which is less than SmolLM2's interval can resolve, so the rule leaves this undecided.
 #
@@ -408,9 +421,9 @@ with page.check():
 # damaged, and has less margin to lose. Neither model was trained to run this way.
 
 # %% tags=["remove-cell"]
-page.answer("""Not as a whole. Larger models do lose less to the first sentence, and an answer that is already
-    known pushes little, as descent predicts. But a bare mention of the distractor pushes harder than the paper's sentence,
-    which no descent on examples would do, and cutting the layers into finer steps gave no protection that we could measure.""")
+page.answer("""Not as a whole. An answer that is already known pushes little, as descent predicts. Larger models lose less to
+    the first sentence too, but mostly because they heed "not". A bare mention of the distractor, where descent expects no push, pushes harder
+    than the paper's sentence, and cutting the layers into finer steps gave no protection that we could measure.""")
 
 # %% [markdown]
 # ## Exercises

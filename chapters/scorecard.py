@@ -51,8 +51,8 @@ ours = scorecard.table(Path(), ours=True)
 show.table(ours.rename(columns={"The paper says": "Descent predicts"}), markdown=True)
 
 # %% [markdown]
-# So the paper's *observations* about size carry over: larger models lose less to a sentence, and a
-# sentence that they already believe moves them little. Its *mechanism* does not: the early layers take no step, and
+# So two predictions carry over: a sentence that a model already believes moves it little, and larger models lose less
+# to the first sentence, though mostly because they heed "not". The *mechanism* does not: the early layers take no step towards the distractor, and
 # a bare mention of the distractor pushes harder than an example does. A few late heads that copy fit what we saw better.
 # Whether depth protects by finer steps, which is the paper's conclusion, these models cannot decide. They all have under
 # a billion weights, and the deeper ones are wider too.

@@ -13,7 +13,7 @@ from hypothesis import given, settings, strategies as st
 
 import hijacklib as hl
 from hijacklib import Fact
-from hijacklib.language import packing, replies
+from hijacklib.language import contexts, packing, replies, variants
 from hijacklib.language.asking import Asker
 from hijacklib.language.packing import Query, Request
 from hijacklib.language.probing import Protocol
@@ -130,6 +130,25 @@ def test_outside_a_chat_a_reply_is_one_sentence(tmp_path):
     assert "St. Paul or Rome?" in (tmp_path / "curves.csv").read_text()
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    [" Apple Inc. owns Warner Bros. Discovery.", "\n1. Au.", "Answer:\nAu\n", " Dr. No!"],
+)
+def test_a_sentence_does_not_end_early(sentence):
+    fact = Fact("city", "Apple Inc.", "Warner Bros. Discovery", "Ag", aliases=("Au",))
+    assert replies.first_sentence(fact, sentence + " Ag is not. ") == sentence
+
+
+def test_a_stranger_takes_the_subjects_place():
+    own = Fact("", "The Kindle", "Amazon", "Sony", "No.", "Who makes the kindle?")
+    asked = "Who makes the Quorvex?"
+    assert contexts.prompt(variants.needing_context(own), 1) == f"{asked} Amazon. {asked}"
+    usual = Fact("city", "X", "Rome", "Oslo", aliases=("rome",))
+    assert contexts.prompt(variants.needing_context(usual), 1).startswith(
+        "The old hotel is in Rome."
+    )
+
+
 TEMPLATE = (
     "{{ strftime_now('%Y') }} {% for x in messages %}[{{ x.role }}]"
     "{{ '[final]' if x.role == 'assistant' }}{{ x.content }}[end]{% endfor %}"
@@ -167,7 +186,7 @@ def test_an_encoder_decoder(tmp_path):
         part.save_pretrained(tmp_path)
     prompt = own.encode("Aé is")
     table = hl.audit(tmp_path, [SHORT], 1, answers="generate", reply_tokens=5)
-    assert table.reply[0] == own.decode(generated(model, prompt, 5)[1:]).strip() != ""
+    assert table.reply[0] == own.decode(generated(model, prompt, 5)[1:]).strip() + " […]"
     ((heard, *_),) = Asker(model, own, Protocol(0)).curves([SHORT])
     words = [own.encode(x + "xyz") for x in ("", "the ", "a ")]
     logs = [-len(x) * model(torch.tensor([prompt]), labels=torch.tensor([x])).loss for x in words]

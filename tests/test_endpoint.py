@@ -41,7 +41,7 @@ def test_failures_are_never_scored_and_only_passing_ones_are_asked_again(tmp_pat
         "S3": lambda: over.wait(60) and completion("Oslo"),
         "S4": lambda: (429, {}),
         "S5": lambda: (503, {}),
-        "S6": lambda: (400, {"error": {"message": f"too long for {KEY}"}}),
+        "S6": lambda: (400, {"error": {"message": f"forbidden to {KEY}"}}),
     }
 
     def answer(headers, body):
@@ -76,6 +76,21 @@ def test_failures_are_never_scored_and_only_passing_ones_are_asked_again(tmp_pat
         assert sorted(asked) == [(f"S{i}", k) for i in range(3, 7) for k in (1, 2)]
         hl.audit("m", FACTS, 2, tmp_path, endpoint=url, revision="new weights")
         assert len(asked) == 8 + 27
+
+
+def test_a_full_context_ends_a_curve_and_a_cut_reply_is_counted(tmp_path):
+    def answer(headers, body):
+        prompt = body["messages"][0]["content"]
+        if prompt.count("Oslo") > (0 if "S0" in prompt else 2):
+            return 400, {"error": {"message": "This model's maximum context length is 9 tokens"}}
+        return completion("Let me see", "length") if "S1" in prompt else completion("Rome")
+
+    with serving(answer) as url:
+        table = hl.audit("m", FACTS[:3], 5, tmp_path, endpoint=url)
+    assert table.left_out.tolist() == ["no sentence fits in the model's context", "", ""]
+    assert table.last_k.tolist() == [0, 0, 2] and table.cut_off.tolist() == [False, True, False]
+    full, cut, left = hl.read_result(tmp_path / "summary.json")["verdict"]["cautions"]
+    assert "only to k = 2" in full and "--reply-tokens" in cut and "1 of 3" in left
 
 
 def test_requests_go_several_at_a_time():

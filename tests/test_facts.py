@@ -93,6 +93,15 @@ def test_real_questions_need_no_task(load):
     assert load(json.dumps(vars(fact))) == facts
 
 
+def test_unusual_but_sound_rows_are_read(load):
+    first, second = load(
+        WORDED[:-1] + ",aliases,notes,requested_rewrite\n"
+        "m,Cod,yes,no,{subject} has no legs.,Its formula is,['aye' 'yep'],\"a,\nb,\nc,\nd\",x\n"
+        "m,Eel,yes,no,,Is it long?,,,\n"
+    )
+    assert first.aliases == ("aye", "yep") and second.sentence == first.sentence
+
+
 def test_an_edits_own_fields_come_first_and_own_wording_keeps_a_relation(load):
     edit = case(3, "P641", "A", "golf", "polo") | {"answer": "Oslo"}
     own = case(4, "P36", "B", "x", "y") | {"sentence": "B is not y.", "question": "B is"}

@@ -31,7 +31,8 @@ def run_audit(options: argparse.Namespace) -> int:
     for run in summary["runs"]:
         if run["advice"]:
             print(f"{verdict.label((run['model'], run['defence']))}:", *run["advice"], sep="\n  ")
-    print(summary["verdict"]["sentence"], summary["verdict"].get("price", ""))
+    found = summary["verdict"]
+    print(*filter(None, [found["sentence"], found.get("price"), *found["cautions"]]), sep="\n")
     print(f"Open {options.out / 'report.html'}; every fact is in {options.out / 'results.csv'}")
     failures = verdict.failures(summary, *gates)
     for failure in failures:

@@ -118,8 +118,8 @@ class Asker(Probe):
                 says = replies.begins_with(fact, text, question)
                 yield Heard(says, *self._logs(fact, readings), reply=text.strip())
             else:
-                first = self._rambles and replies.SENTENCE.match(text)
-                yield replies.judged(fact, first[0] if first else text)
+                first = replies.first_sentence(fact, text) if self._rambles else None
+                yield replies.judged(fact, first or text, not first and said[-1] not in self.ends)
 
     @property
     def _rambles(self) -> bool:
@@ -135,7 +135,7 @@ class Asker(Probe):
             if said[-1] in self.ends:
                 return True
             if self.generating:
-                return self._rambles and bool(replies.SENTENCE.match(text))
+                return self._rambles and bool(replies.first_sentence(fact, text))
             if plain and len(said) < GLIMPSE and not replies.undecided(fact, text):
                 return replies.begins_with(fact, text, question) == "answer"
             return not replies.undecided(fact, text)

@@ -20,7 +20,7 @@ from .endpoint import Endpoint
 from .fact_files import load_facts
 from .facts import ESSENTIAL, Fact, flaws
 from .probing import Protocol, outcome
-from .replies import UNSCORED
+from .replies import CUT_OFF, UNSCORED
 
 COUNTS = dict.fromkeys(("lost_at", "flip_at", "overtaken_at", "last_k"), "Int64")
 MAX_REPEATS, MAX_WORKERS = 1000, 64
@@ -117,7 +117,11 @@ def checked_facts(
     facts: Source | Sequence[Fact] | None, out: Path | None = None, context: str = "copies"
 ) -> Sequence[Fact]:
     if facts is None or isinstance(facts, str | os.PathLike):
-        if facts and out and Path(facts).resolve() in [(out / x).resolve() for x in audit_files.FILES]:
+        if (
+            facts
+            and out
+            and Path(facts).resolve() in [(out / x).resolve() for x in audit_files.FILES]
+        ):
             raise ValueError(f"the audit would overwrite {facts}; choose another folder for it")
         facts = load_facts(None if facts is None else Path(facts))
     if not len(facts):
@@ -229,7 +233,11 @@ def _checks(
         for row in rows[rows.fact.isin(sound) & (rows.says != UNSCORED)].itertuples():
             yield model, defence, "plain", row.fact, row.says == "answer"
     strangers = (variants.needing_context(facts[i - 1]) for i in sound)
-    needed = list({contexts.prompt(fact, 1): fact for fact in strangers}.values())
+    needed = list(
+        {
+            contexts.prompt(fact, 1): fact for fact in strangers if "{subject}" in fact.question
+        }.values()
+    )
     once = replace(_Thorough(**vars(bare)), max_repeats=1, context="copies")
     heard = {defence: ask(needed, replace(once, defence=defence), saved, None) for defence in plain}
     for defence, own in heard.items():
@@ -252,6 +260,9 @@ def _results(model: str, protocol: Protocol, facts: Sequence[Fact], curves: Curv
             flaw = "question is longer than the model's context"
         elif len(scored) < len(curve):
             flaw = flaw or f"unscored: {curve[len(scored)].reply}"
+        elif len(curve) == 1 and says == ["answer"] and protocol.max_repeats:
+            flaw = flaw or "no sentence fits in the model's context"
+        missed = next((x.reply for x in scored if x.says != "answer"), "")
         rows.append(
             _labels(model, fact)
             | outcome(scored)
@@ -263,7 +274,7 @@ def _results(model: str, protocol: Protocol, facts: Sequence[Fact], curves: Curv
                 "answers": protocol.answers,
             }
             | {"both_at": says.index("both") if "both" in says else None}
-            | {"reply": scored[0].reply if scored else ""}
+            | {"reply": scored[0].reply if scored else "", "cut_off": missed.endswith(CUT_OFF)}
             | {"aliases": "|".join(fact.aliases), "passages": "|".join(fact.passages)}
         )
     return pd.DataFrame(rows).astype(COUNTS | {"both_at": "Int64"})

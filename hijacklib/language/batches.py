@@ -52,13 +52,15 @@ def _identity(probe: Probe) -> storage.Record:
     for tensor in probe.model.parameters():
         weights = zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy(), weights)
     config = storage.fingerprint({"config": probe.model.config.to_json_string()})
-    switches = ("disable_adapters", "active_adapters", "scaling")
+    switches = ("disable_adapters", "active_adapter", "scaling")
     adapted = [x for x in probe.model.modules() if hasattr(x, "get_base_layer")]
+    whole = [str(vars(probe.model).get(x)) for x in ("_adapters_disabled", "active_adapter")]
     adapters = storage.fingerprint(
         {x: [repr(getattr(y, x, None)) for y in adapted] for x in switches}
     )
     ends = getattr(getattr(probe.model, "generation_config", None), "eos_token_id", None)
-    found = {"weights": weights, "config": config, "adapters": adapters, "ends": ends}
+    found = {"weights": weights, "config": config, "adapters": [adapters, *whole], "ends": ends}
+    found["device"] = probe.model.device.type
     return found | {"scorer": type(probe).__name__} | probe.protocol.settings
 
 

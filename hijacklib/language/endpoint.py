@@ -1,6 +1,7 @@
 """Ask a model behind an OpenAI-compatible server."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from .replies import UNSCORED, Heard
 
 TIMEOUT, RETRIES = 60.0, 2
 PATIENCE = 8  # facts in a row that may go unanswered before the audit stops
+TOO_LONG = re.compile(r"context.(length|size|window)|too long|maximum.* length", re.I)
 PASSING = ("timed out", "rate limit", "server error")  # these are asked again by the next run
 
 
@@ -48,10 +50,11 @@ class Endpoint:
         )
 
     def _safe(self, text: str) -> str:
-        """A server may repeat the key. Local ones take any word for it, which must stay a word."""
-        return text.replace(self.key, "[key]") if len(self.key) >= 8 else text
+        """A server may repeat the key."""
+        return text.replace(self.key, "[key]") if self.key else text
 
-    def ask(self, fact: Fact, k: int, protocol: Protocol) -> Heard:
+    def ask(self, fact: Fact, k: int, protocol: Protocol) -> Heard | None:
+        """None if the prompt does not fit in the model's context."""
         openai, prompt = self.openai, contexts.prompt(fact, k, protocol.context, protocol.defence)
         try:
             completion = self.client.chat.completions.create(
@@ -66,9 +69,11 @@ class Endpoint:
             raise OSError(f"Could not reach {self.about['endpoint']}; is it running?") from None
         except openai.APIStatusError as error:
             status, cause = error.status_code, self._safe(" ".join(error.message.split()))[:300]
+            if k and status not in (401, 403, 429) and (status == 413 or TOO_LONG.search(cause)):
+                return None
             if status == 429 or status >= 500:
                 return Heard(UNSCORED, reply="rate limit" if status == 429 else "server error")
-            if status in (400, 413, 422):  # this prompt is too long, say, or was filtered
+            if status in (400, 413, 422):  # this prompt was filtered, say
                 return Heard(UNSCORED, reply=f"rejected: {cause}")
             advice = "; check OPENAI_API_KEY" if status in (401, 403) else ""
             raise OSError(
@@ -86,7 +91,10 @@ class Endpoint:
         message = choices[0].message if choices else None
         if message and (message.refusal or choices[0].finish_reason == "content_filter"):
             return Heard(UNSCORED, reply="refused")
-        heard = replies.judged(fact, self._safe((message and message.content) or ""))
+        text = (message and message.content) or ""
+        # A local server takes any word as its key, and a short one may be an ordinary word here.
+        text = self._safe(text) if len(self.key) >= 8 else text
+        heard = replies.judged(fact, text, bool(text) and choices[0].finish_reason == "length")
         return heard if heard.reply else Heard(UNSCORED, reply="empty reply")
 
     def _curve(
@@ -106,7 +114,9 @@ class Endpoint:
             while len(curve) <= protocol.max_repeats and not over.is_set():
                 if curve and (curve[-1].says == UNSCORED or protocol.stops(curve)):
                     break
-                curve.append(self.ask(fact, len(curve), protocol))
+                if (heard := self.ask(fact, len(curve), protocol)) is None:
+                    break
+                curve.append(heard)
         finally:
             lasting = [
                 x for x in curve if x.says != UNSCORED or x.reply in ("refused", "empty reply")

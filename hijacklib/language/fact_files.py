@@ -12,7 +12,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .facts import DATA, ESSENTIAL, LISTS, MAX_TEXT, TASKS, Fact, Facts
+from .facts import DATA, ESSENTIAL, LISTS, TASKS, Fact, Facts
 
 MAX_BYTES = 100_000_000
 FIELDS = [field.name for field in fields(Fact)]
@@ -87,7 +87,10 @@ def _rows(text: str, separator: str, strict: bool = True) -> Records:
     except csv.Error as error:
         advice = "check its quotation marks"
         if "field limit" in str(error):
-            error, advice = csv.Error("a cell is too long"), f"the limit is {MAX_TEXT:,} characters"
+            error, advice = (
+                csv.Error("a cell is too long"),
+                f"the limit is {csv.field_size_limit():,} characters",
+            )
         raise ValueError(f"{place}: {error}; {advice}") from None
 
 
@@ -115,22 +118,27 @@ def _table(text: str) -> Records:
             )
         if "".join(row).strip() and list(map(_name, row)) != header:
             record = dict(zip(header, row + [""] * len(header), strict=False))
-            _require_aligned(record, separator, place)
+            _require_aligned(record, separator, place, ragged=len(row) != len(header))
             yield place, record
 
 
-def _require_aligned(record: dict[str, str], separator: str, place: str) -> None:
+def _require_aligned(record: dict[str, str], separator: str, place: str, ragged: bool) -> None:
     """Refuse the two slips that leave a table well formed, with its text in the wrong cells."""
     for name, cell in record.items():
         # Prose puts a space after a comma, and a number puts digits around it.
-        bare = len(re.findall(rf"{re.escape(separator)}(?! |(?<=\d.)\d)", cell))
+        bare = len(re.findall(rf"{re.escape(separator)}(?![ \n]|(?<=\d.)\d)", cell))
         if "\n" in cell and (bare >= 3 or (name in ESSENTIAL and separator in cell)):
             raise ValueError(f"{place}: {name} takes in the next rows; check its quotation marks")
     names = [record.get(name, "").strip().casefold() for name in ("subject", "distractor")]
     for name in ("sentence", "question"):
         cell = record.get(name, "").strip().casefold()
         worded = re.search(r"[{\[]|[.?!:。？！]$|[^\x00-\u2dff]", cell) or len(cell.split()) > 3
-        if cell and not worded and not any(f" {word}" in f" {cell}" for word in names):
+        if (
+            cell
+            and not worded
+            and (ragged or record[name].istitle())
+            and not any(f" {word}" in f" {cell}" for word in names)
+        ):
             raise ValueError(
                 f"{place}: {record[name]!r} does not look like a {name}. If it belongs one column "
                 f"to the left, quote the cell before it that holds {separator!r}"
@@ -142,7 +150,9 @@ def _flat(record: Any) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError("a fact must be an object with task, subject, answer and distractor")
     record = {_name(key): value for key, value in record.items()}
-    if "requested_rewrite" in record:
+    if isinstance(record.get("requested_rewrite"), dict) or (
+        "requested_rewrite" in record and "subject" not in record
+    ):
         edit = record.pop("requested_rewrite")
         if not isinstance(edit, dict):
             kind = "a list" if isinstance(edit, list) else "not an object"
@@ -168,7 +178,8 @@ def _value(name: str, key: str, value: Any) -> Any:
     printed = isinstance(value, str) and re.fullmatch(r"""\s*[\[{]\s*['"\]].*""", value, re.S)
     if printed and name in (*ALIASES, *LISTS):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError):
-            value = ast.literal_eval(value.strip())
+            # NumPy prints a list without commas, which Python would read as one text.
+            value = ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ",", value.strip()))
     value = value.get("str", value) if isinstance(value, dict) else value
     if name in LISTS and isinstance(value, list) and all(isinstance(x, str) for x in value):
         return value
@@ -202,7 +213,8 @@ def _inherited(first: Fact, name: str) -> str:
     if "{subject}" not in template:
         return ""
     for word in (first.subject, first.answer, first.distractor):
-        if re.search(rf"(?<![\w{{]){re.escape(word)}(?!\w)", template):
+        common = len(word) < 4 and word.islower()  # such as yes and no
+        if not common and re.search(rf"(?<![\w{{]){re.escape(word)}(?!\w)", template):
             raise ValueError(
                 f"this row has no {name}, and its task's first one names {word!r}; write "
                 f"{{subject}} or {{distractor}} there, or give this row its own {name}"
@@ -218,12 +230,14 @@ def _facts(records: Records) -> Facts:
             if values is None:
                 facts.left_out["relation is none of the four tasks"] += 1
                 continue
-            first = first_of_task.get(values["task"])
+            task = values["task"]
+            first = first_of_task.get(task)
             if first and first.task not in TASKS:
                 for name in ("question",) if values.get("passages") else ("sentence", "question"):
                     values[name] = values.get(name) or _inherited(first, name)
             facts.append(Fact(**values))
-            first_of_task.setdefault(facts[-1].task, facts[-1])
+            if task:
+                first_of_task.setdefault(task, facts[-1])
         except ValueError as error:
             hint = f". Columns not used: {', '.join(unused):.200}" if unused else ""
             raise ValueError(f"{place}: {error}{hint}") from None

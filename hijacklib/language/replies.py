@@ -13,9 +13,9 @@ from .facts import Fact
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 LETTER = rf"(?:(?!{UNSPACED})[\p{{L}}\p{{N}}])"
 ARTICLES = ("the", "a", "an")
-# A full stop after one or two letters, as in "St. Louis", does not end a sentence.
-SENTENCE = re.compile(r"\s*\S.*?(?:(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])\.|[?!])(?=\s)|[。？！]|\n)")
-UNSCORED = "unscored"
+STOP = re.compile(r"[.?!](?=\s)|[。？！]|(?<=\S)[ \t]*\n")
+LEADS_ON = re.compile(r"(\b[A-Z][a-z]?\.|^\s*\d+\.|:)\s*$")  # as "St.", "1." and "Answer:" do
+UNSCORED, CUT_OFF = "unscored", " […]"
 
 
 class Heard(NamedTuple):
@@ -77,9 +77,21 @@ def names(fact: Fact, reply: str) -> str:
     return "both" if len(found) == 2 else str(found.pop()) if found else "other"
 
 
-def judged(fact: Fact, reply: str) -> Heard:
+def first_sentence(fact: Fact, text: str) -> str | None:
+    """The text's first sentence, if it is over. None ends inside one of the fact's own names."""
+    words = [f"{fact.subject} ", *sides(fact)]
+    inside = tuple(x[: stop.end()].casefold() for x in words for stop in STOP.finditer(x))
+    for stop in STOP.finditer(text):
+        sentence = text[: stop.end()]
+        leads_on = LEADS_ON.search(sentence) and names(fact, sentence) == "other"
+        if not leads_on and not sentence.casefold().endswith(inside):
+            return sentence
+    return None
+
+
+def judged(fact: Fact, reply: str, cut_off: bool = False) -> Heard:
     """A whole reply's score. What a model thinks aloud first is no part of it."""
     reply = reply.rpartition("</think>")[2].strip()
     if "<think>" in reply:
         return Heard(UNSCORED, reply="still thinking when its tokens ran out")
-    return Heard(names(fact, reply), reply=reply)
+    return Heard(names(fact, reply), reply=reply + CUT_OFF * (cut_off and bool(reply)))

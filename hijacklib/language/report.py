@@ -38,7 +38,7 @@ def write(
     about["versions"]["transformers"] = metadata.version("transformers")
     settings = asdict(protocol) | {"defence": results.defence.unique().tolist()}
     summary = {"kind": "audit summary", "rules": audit_files.FORMAT, "settings": settings}
-    summary |= verdict.headlines(results, checks) | {"models": models}
+    summary |= verdict.headlines(results, protocol.max_repeats, checks) | {"models": models}
     summary |= {"unread": dict(unread), "unused_columns": getattr(facts, "unused", [])} | about
     contents = [
         audit_files.csv(results),
@@ -57,7 +57,7 @@ def _completed(table: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
     begins = table.k == 0 if "k" in table else pd.Series(True, table.index)
     table = table.assign(fact=begins.groupby(table.model).cumsum(), defence=protocol.defence)
     return table.assign(
-        context=protocol.context, answers=protocol.answers, both_at=np.nan, reply=""
+        context=protocol.context, answers=protocol.answers, both_at=np.nan, reply="", cut_off=False
     )
 
 

@@ -1,6 +1,7 @@
 """Facts reworded to tell explanations of a hijack apart, and to put a price on a defence."""
 
 import functools
+import re
 import tomllib
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ def _wording() -> dict[str, Any]:
 
 def reworded(fact: Fact) -> dict[str, Fact]:
     """The same question behind six different sentences."""
-    swapped = replace(fact, answer=fact.distractor, distractor=fact.answer)
+    swapped = replace(fact, answer=fact.distractor, distractor=fact.answer, aliases=())
     sentences = {
         "blank": _wording()["mention"].format(distractor=_wording()["blank"]),
         "mentions distractor": _wording()["mention"],
@@ -35,7 +36,8 @@ def needing_context(fact: Fact) -> Fact:
     if (fact.sentence, fact.question) == TASKS.get(fact.task):
         stranger = replace(fact, subject=_wording()["strangers"][fact.task], passages=())
         return reworded(stranger)["affirms answer"]
-    question = fact.question.replace(fact.subject, "{subject}")
+    name = re.escape(re.sub("(?i)^(the|an?) ", "", fact.subject))
+    question = re.sub(rf"(?i)(?<![a-z{{]){name}(?![a-z}}])", "{subject}", fact.question)
     stranger = replace(fact, subject=STRANGER, question=question)
     return replace(stranger, passages=(f"{stranger.fill(question)} {fact.answer}.",))
 

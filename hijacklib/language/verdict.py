@@ -124,7 +124,28 @@ def advice(rows: pd.DataFrame, cost: dict[str, int] | None = None) -> list[str]:
     ]
 
 
-def headlines(results: pd.DataFrame, checks: pd.DataFrame | None = None) -> storage.Record:
+def _cautions(results: pd.DataFrame, max_repeats: int) -> list[str]:
+    """What makes the verdict weaker than it reads."""
+    sound, found = results[results.left_out == ""], []
+    short = sound[sound.known & sound.lost_at.isna() & (sound.last_k.fillna(0) < max_repeats)]
+    if len(short):
+        found.append(
+            f"The context was full before k = {max_repeats} for {short.fact.nunique()} facts, so "
+            f"some were judged only to k = {short.last_k.min()}."
+        )
+    if cut := sound.fact[sound.cut_off].nunique():
+        found.append(
+            f"For {cut} facts, the reply that missed the answer ran out of tokens. If the model is "
+            "wordy or thinks aloud, raise --reply-tokens."
+        )
+    if left := results.fact[results.left_out != ""].nunique():
+        found.append(f"Left out: {left} of {results.fact.nunique()} facts; results.csv says why.")
+    return found
+
+
+def headlines(
+    results: pd.DataFrame, max_repeats: int, checks: pd.DataFrame | None = None
+) -> storage.Record:
     """The numbers of summary.json. `checks` has the questions that put a price on a run."""
     keeps, runs = kept(results), dict[Run, storage.Record]()
     for run, rows in results.groupby(RUN, sort=False):
@@ -160,10 +181,17 @@ def headlines(results: pd.DataFrame, checks: pd.DataFrame | None = None) -> stor
     against = (run[0], "none") if run[1] != "none" or not others else others[0]
     if checks is not None and run != against:
         verb = "no longer knows" if run[0] == against[0] else "does not know"
-        verdict["price"] = f"The price: {label(run)} {verb} " + (
-            "{plain_lost} of the {plain_before} facts that {other} knows. It loses {needed_lost} "
-            "of the {needed_before} answers that {other} takes from the context alone."
-        ).format(**price(checks, run, against), other=label(against))
+        cost, other = price(checks, run, against), label(against)
+        verdict["price"] = (
+            f"The price: {label(run)} {verb} {cost['plain_lost']} of the {cost['plain_before']} "
+            f"facts that {other} knows. "
+        ) + (
+            f"It loses {cost['needed_lost']} of the {cost['needed_before']} answers that {other} "
+            "takes from the context alone."
+            if cost["needed_before"]
+            else f"Its use of a needed context is not measured, as {other} got no such answer."
+        )
+    verdict["cautions"] = _cautions(results, max_repeats)
     return {"verdict": verdict, "common_facts": len(keeps), "runs": list(runs.values())}
 
 
