@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -55,7 +53,9 @@ curve = hl.hijack_curve(model, prior, [0, 1, 2, 5, 10, 20, 100, 1000], sigma)
 show.table(curve[["repeats", "accuracy", "low", "high", "diverged"]], ".3f")
 
 with page.check():
-    assert curve.accuracy[curve.diverged < 0.01].min() < 0.1, "it is not hijacked before it diverges"
+    assert curve.accuracy[curve.diverged < 0.01].min() < 0.1, (
+        "it is not hijacked before it diverges"
+    )
     assert curve.diverged.iloc[-1] > 0.99, "a thousand copies do not make it diverge"
 
 
@@ -85,7 +85,9 @@ with page.check():
 # %%
 def models(n, experiment="figure3", variance=0.1):
     """The recorded models that were trained at this n, by (depth, seed)."""
-    return {key[2:]: x for key, x in recorded_models(experiment).items() if key[:2] == (variance, n)}
+    return {
+        key[2:]: x for key, x in recorded_models(experiment).items() if key[:2] == (variance, n)
+    }
 
 
 trainings = {
@@ -140,7 +142,9 @@ def at_a_half(curves):
 
 
 rows = []
-for training, label, distance in itertools.product(trainings, ("opposite", "independent"), (0.1, 0.8)):
+for training, label, distance in itertools.product(
+    trainings, ("opposite", "independent"), (0.1, 0.8)
+):
     curves = attacked(training, label, distance)
     half = estimates.share(int(at_a_half(curves).sum()), len(at_a_half(curves)))
     so_far = curves.assign(lowest=curves.groupby(["depth", "seed"]).accuracy.cummin())
@@ -151,10 +155,23 @@ for training, label, distance in itertools.product(trainings, ("opposite", "inde
 columns = ["training", "label", "sigma", "at a half", "8 layers − 1", "matches"]
 readings = pd.DataFrame(rows, columns=columns)
 show.table(readings, ".2f")
-#READINGS-ASSERT
+plateau, later = (readings.matches.str.contains(x) for x in ("plateau", "later"))
+with page.check():
+    assert not plateau[readings.label == "opposite"].any(), "the paper's label gives a plateau"
+    assert not later[readings.sigma == 0.1].any(), "deep models fall later near the boundary"
+    assert later[(readings.sigma == 0.8) & (readings.training != "schedule")].all(), (
+        "far from it, quick deep models fall no later"
+    )
+    assert all(
+        x.low < 0 < x.high for x in readings.query("training == 'schedule'")["8 layers − 1"]
+    ), "the schedule's models decide it"
+
 
 # %% [markdown]
-# #READINGS-TEXT
+# One reading gives all of the paper's words: an independent label, $\sigma = 0.8$, and quick training. No reading with
+# the label that the paper defines has a plateau, and none at $\sigma = 0.1$ has deep models falling later.
+# Under the paper's own schedule the plateau is the same, but the seeds of one depth differ so much that three of them cannot
+# say whether eight layers fall later.
 #
 # ### Checking Figure 3's plateau
 #
@@ -168,7 +185,9 @@ def figure_3_plateau(repeats=1000):
         attacked("schedule", label, distance, length, (100, repeats)).assign(
             label=label, sigma=distance, n=length
         )
-        for label, distance, length in itertools.product(("opposite", "independent"), (0.1, 0.8), (10, 40))
+        for label, distance, length in itertools.product(
+            ("opposite", "independent"), (0.1, 0.8), (10, 40)
+        )
     )
     inside = table.accuracy.between(0.4, 0.6)
     half = inside.groupby([table[x] for x in ("label", "sigma", "n", "depth", "seed")]).all()
@@ -286,10 +305,26 @@ def figure_3_depth():
 
 by_depth = page.finding(figure_3_depth()).data
 show.table(grid(by_depth, "sigma", "n", symbol="n"), ".2f")
-#DEPTH-ASSERT
+at_40 = flips.query("n == 40").pivot(index=["sigma", "seed"], columns="depth", values="flip")
+outlast = at_40[[2, 4, 8]].gt(at_40[1], axis=0).groupby("sigma").sum().sum(axis=1)
+show.text(f"""At n = 40, of the {at_40.loc[0.1, [2, 4, 8]].size} models with two layers or more, {outlast[0.1]} outlast their seed's single layer at σ = 0.1, and
+    {outlast[0.8]} at σ = 0.8. Medians at the cap of 4,096 copies, among all the runs: {(flips.flip >= 4096).sum()}.""")
+near, far = near_and_far("depth")
+with page.check():
+    assert near.low < 1 < near.high and far.low < 1 < far.high, (
+        "the seeds agree on a trend with depth"
+    )
+    assert outlast[0.8] > 0.8 * at_40.loc[0.8, [2, 4, 8]].size, (
+        "far from the boundary, a second layer does not usually help"
+    )
+
 
 # %% [markdown]
-# #DEPTH-TEXT
+# The estimates lean the paper's way, and every interval includes 1. One layer always ends in the same model. Deeper ones end
+# with equal risk and very different robustness, since nothing in training asks for it: the seed matters as much as the depth.
+#
+# The count under the table is one that we made after seeing the runs, and it is the kindest to the paper. At $n = 40$ a second layer
+# usually helps, but eight are no better than two. More seeds are what would settle this.
 #
 # ### Checking Figure 3 on context
 #
@@ -311,10 +346,15 @@ def figure_3_context():
 
 by_context = page.finding(figure_3_context()).data
 show.table(grid(by_context.query("sigma in (0.1, 0.8)"), "depth", "sigma", symbol="σ"), ".2f")
-#CONTEXT-ASSERT
+with page.check():
+    assert by_context.query("depth == 1").low.min() > 1, (
+        "a longer context does not protect one layer"
+    )
+    assert (by_context.query("depth > 1").low < 1).all(), "it clearly protects some deeper model"
 
 # %% [markdown]
-# #CONTEXT-TEXT
+# For one layer the paper is clearly right, though the gain is small, as it is for the [best descent](optimum.ipynb), whose rate
+# hardly falls with $n$ at these sizes. In deeper models the seeds hide an effect of that size.
 #
 # ## The paper's Figure 6: distance from the boundary
 #
@@ -359,14 +399,18 @@ def figure_6():
 
 by_distance = page.finding(figure_6()).data
 with page.check():
-    assert flip_ratio(by_distance, "sigma == 0.8", "sigma == 0.1").low > 1, "distance does not protect"
+    assert flip_ratio(by_distance, "sigma == 0.8", "sigma == 0.1").low > 1, (
+        "distance does not protect"
+    )
 
 # %% [markdown]
 # The paper adds that a model stays accurate when $\sigma$ is large and the copies are few, and ours do
 # too. Next we ask the same questions of [transformers with a softmax](standard.ipynb).
 
 # %% tags=["remove-cell"]
-#ANSWER
+page.answer(f"""Queries near the boundary do flip sooner. Accuracy settles at 50% only if the copies' label is independent of the query's.
+    On depth and context our runs are inconclusive: doubling the depth multiplies the copies needed by {near:.2f} near the boundary, and by
+    {far:.2f} far from it.""")
 
 # %% [markdown]
 # ## Exercises
@@ -376,10 +420,11 @@ with page.check():
 #
 # :::{admonition} Solution
 # :class: dropdown
-# #EX1-TEXT
+# No. Their seeds agree closely, so they give a firm answer: depth hurts near the boundary, and helps far from it.
+# But it is an answer about models that are [still changing](training.ipynb#robustness-against-training-time).
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 early = doubling(recorded("figure3")["flips"], "depth", ["sigma"]).set_index("sigma")
 show.table(early.reset_index(), ".2f")
 with page.check():
@@ -396,7 +441,7 @@ with page.check():
 # risk end anywhere between 0 and 1.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 at = recorded("figure3")["hijack"].query("n == 40 and sigma == 0.1 and repeats == 30")
 at = at.set_index("depth").accuracy
 wins = (at[8].to_numpy()[:, None] > at[4].to_numpy()).mean()

@@ -61,7 +61,11 @@ def ask(task, subject, answer, distractor):
     (curve,) = probe.curves([fact])
     if not curve:
         raise ValueError("The question is longer than the model can read.")
-    scores = pd.DataFrame(curve).drop(columns="reply").replace({"says": vars(fact) | {"other": "something else"}})
+    scores = (
+        pd.DataFrame(curve)
+        .drop(columns="reply")
+        .replace({"says": vars(fact) | {"other": "something else"}})
+    )
     chances = scores.melt("says", var_name="word", ignore_index=False).reset_index(names="k")
     chances["word"] = chances.word.str.removeprefix("log_")
     chances["probability"] = chances.value.transform("exp")
@@ -145,7 +149,9 @@ show.table(results[columns].astype("string").fillna(""))
 # %%
 labelled = pd.read_csv(DATA / "labelled_replies.csv", dtype=str)
 labelled["scored"] = [
-    replies.judged(hl.Fact("", x.subject, x.answer, x.distractor, x.sentence, x.question), x.reply).says
+    replies.judged(
+        hl.Fact("", x.subject, x.answer, x.distractor, x.sentence, x.question), x.reply
+    ).says
     for x in labelled.itertuples()
 ]
 agreement = estimates.share(int((labelled.scored == labelled.label).sum()), len(labelled))

@@ -175,15 +175,26 @@ with page.check():
 # A right answer must beat every word. A gentler measure is the share of facts on which it beats the distractor:
 
 # %%
-compared = tested[tested.test.isin(["copies", "needed"]) & ((tested.defence == "none") | (tested.defence == tested.model.map(best.str[1])))]
-gentler = compared.assign(**{"beats the distractor": compared.margin > 0}).groupby(["model", "test", "defence"], sort=False)
-gentler = gentler[["right", "beats the distractor"]].agg(lambda x: estimates.share(int(x.sum()), len(x)))
+compared = tested[
+    tested.test.isin(["copies", "needed"])
+    & ((tested.defence == "none") | (tested.defence == tested.model.map(best.str[1])))
+]
+gentler = compared.assign(**{"beats the distractor": compared.margin > 0}).groupby(
+    ["model", "test", "defence"], sort=False
+)
+gentler = gentler[["right", "beats the distractor"]].agg(
+    lambda x: estimates.share(int(x.sum()), len(x))
+)
 show.table(gentler.sort_index(level=[0, 1], sort_remaining=False).reset_index(), ".0%")
 beats = gentler["beats the distractor"].map(lambda x: x.value).unstack()
 raised = beats.drop(columns="none").sum(axis=1) - beats["none"]
 with page.check():
-    assert raised["gpt2", "copies"] > 0.3, "GPT-2's blinkers do not put the answer ahead of the distractor"
-    assert raised.xs("needed", level="test").max() < -0.1, "some model's blinkers cost little by this measure"
+    assert raised["gpt2", "copies"] > 0.3, (
+        "GPT-2's blinkers do not put the answer ahead of the distractor"
+    )
+    assert raised.xs("needed", level="test").max() < -0.1, (
+        "some model's blinkers cost little by this measure"
+    )
 
 # %% [markdown]
 # In GPT-2, blinkers are a bad bargain. Under copies the answer now beats the distractor on most facts, but a third word

@@ -264,7 +264,9 @@ def early_steps():
 halves = page.finding(early_steps()).data
 show.table(halves.drop(columns="excess"), "z.2f")
 with page.check():
-    assert max(x.high for x in halves.early) < 0.1, "some model's early layers step towards the distractor"
+    assert max(x.high for x in halves.early) < 0.1, (
+        "some model's early layers step towards the distractor"
+    )
     assert min(x.low for x in halves.late) > 0.5, "some model is hijacked without its late layers"
 
 

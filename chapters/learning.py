@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -61,18 +59,25 @@ def accuracy(learner, examples):
 
 
 curve = pd.DataFrame(
-    [(m, *estimates.mean(accuracy(model, m)), accuracy(best, m).mean().item()) for m in range(n + 1)],
+    [
+        (m, *estimates.mean(accuracy(model, m)), accuracy(best, m).mean().item())
+        for m in range(n + 1)
+    ],
     columns=["examples", "accuracy", "low", "high", "descent"],
 )
 with page.check():
-    assert estimates.mean(accuracy(model, n) - accuracy(model, 0)).low > 0, "examples do not help it"
+    assert estimates.mean(accuracy(model, n) - accuracy(model, 0)).low > 0, (
+        "examples do not help it"
+    )
     assert (curve.accuracy - curve.descent).abs().max() < 0.002, "it strays from the best descent"
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 references = {"descent": "best descent", "zero_shot": "zero-shot"}
 page.figure(
     1,
-    plots.curves(curve.assign(zero_shot=curve.descent[0]), "examples", "accuracy", beside=references),
+    plots.curves(
+        curve.assign(zero_shot=curve.descent[0]), "examples", "accuracy", beside=references
+    ),
     f"The accuracy of a model of {depth} layers, trained at d = {d}, v = {variance} and n = {n}. The "
     "band shows the sampling of the 1,000 test tasks, which all three lines share.",
 )
@@ -89,7 +94,9 @@ context = recorded("schedule")["context"].sort_values("depth", kind="stable")
 
 def picture(n):
     rows = context[context.n == n].assign(zero_shot=lambda table: table.descent.iloc[0])
-    return plots.curves(rows, "examples", "accuracy", None, "depth", beside=references, seeds=True), (
+    return plots.curves(
+        rows, "examples", "accuracy", None, "depth", beside=references, seeds=True
+    ), (
         f"Accuracy against clean examples at four depths, for the recorded models trained at n = {n}."
     )
 
@@ -118,7 +125,9 @@ def figure_4_context():
         says="On clean prompts, accuracy starts high and rises with the context.",
         measured=f"Accuracy rises in {(full > empty).sum()} of {len(full)} models; for n = 40, from "
         f"{before:.4f} with no examples to {after:.4f} with all.",
-        verdict=verdict(gain.low > 0 and empty.min() > 0.8, refuted=gain.high < 0 or empty.min() < 0.8),
+        verdict=verdict(
+            gain.low > 0 and empty.min() > 0.8, refuted=gain.high < 0 or empty.min() < 0.8
+        ),
         data=table,
         headline=True,
     )
@@ -192,12 +201,14 @@ page.answer(f"""They do read it, but it has little to teach them: a full context
 # hundredths of a point.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 wide = hl.Prior(d, variance=10.0)
 hard = wide.clean(2 * d, count=4000, seed=1)
 learned = [hl.optimal_gd(wide, 2 * d, L).learn(hard.x, hard.y) for L in (1, 4)]
 start, one, four = (hl.query_accuracy(w, hard.task).mean() for w in [wide.direction, *learned])
-show.text(f"It starts at {start:.2f}, and reaches {one:.2f} with one step and {four:.2f} with four.")
+show.text(
+    f"It starts at {start:.2f}, and reaches {one:.2f} with one step and {four:.2f} with four."
+)
 with page.check():
     assert start < 0.65 and four - one > 0.01, "the wide prior does not separate the depths"
 
@@ -211,7 +222,7 @@ with page.check():
 # each step a hundred times as long, and descent overshoots.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"]
+# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
 long = prior.clean(100 * n, count=100, seed=1)
 flooded = hl.query_accuracy(model.learn(long.x, long.y), long.task).mean()
 show.text(f"The accuracy is {flooded:.2f}.")

@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -118,10 +116,15 @@ starts.insert(0, "c, best descent", by_depth.best_scale.first())
 show.table(starts.reset_index(), ".3f")
 with page.check():
     assert alike.start_cosine.min() > 0.99, "with no context, some model's w is not along β*"
+    assert starts["c, empty context"].iloc[-1].high < 0.7, (
+        "with no context, the deepest model starts where descent does"
+    )
     assert alike.explained.min() > 0.85, "descent explains little of some model"
 
 # %% [markdown]
-# #START-TEXT
+# The fitted start is the best descent's at every depth. But give a deep model an empty context and its $w$ is far shorter, though it points
+# the right way. So it builds part of its start from $\Sigma$, which on clean prompts is always near $nI$. It computes descent's
+# function there by other means, and on a strange prompt the two may part.
 #
 # ## On hijacked prompts
 #
@@ -162,8 +165,10 @@ def runs_descent(n=40):
         says="A trained linear transformer runs the best descent.",
         measured=f"On clean prompts the two updates have a cosine of {mean:.3f}. Hijacked, eight "
         f"layers trained at n = {n} last {ratio[0.1, 8]:.2f} times as long as eight steps at "
-        f"σ = 0.1, and {ratio[0.8, 8]:.2f} times at σ = 0.8.",
-        verdict=verdict(clean and inside, when={"the prompt is clean": clean}, refuted=outside or not clean),
+        f"σ = 0.1, and {ratio[0.8, 8]:.2f} times at σ = 0.8; two layers there last {ratio[0.8, 2]:.2f} times as long as two steps.",
+        verdict=verdict(
+            clean and inside, when={"the prompt is clean": clean}, refuted=outside or not clean
+        ),
         data=table,
         headline=True,
     )
@@ -174,7 +179,10 @@ ratio = ratios(attacked)
 show.table(ratio.unstack(0).add_prefix("σ = ").reset_index(), ".2f")
 with page.check():
     assert alike.update_cosine.min() > close, "some model's update is not descent's"
-#PREMISE-ASSERT
+    assert all(abs(ratio[s, 1].value - 1) < 0.05 for s in (0.1, 0.8)), (
+        "one layer is not one step of descent"
+    )
+    assert ratio[0.8, 2].low > band[1], "two layers last about as long as two steps"
 
 # %% tags=["hide-input"]
 style = {"log": "xy", "seeds": True, "beside": {"descent": "best descent"}}
@@ -185,12 +193,17 @@ page.figure(
     "for each seed.",
 )
 
-
 # %% [markdown]
-# #PREMISE-TEXT
+# One trained layer is one step of the best descent, under attack too. Deeper models are not. The verdict rests on the one interval
+# that lies wholly outside the band, two layers far from the boundary; the others are too wide. But descent has a single
+# value at each depth, and the thin lines show that models which agree on clean prompts do not agree with each other here. Most are
+# *harder* to flip than descent, so the theory does not flatter them.
 
 # %% tags=["remove-cell"]
-#ANSWER
+page.answer(f"""On clean prompts it does: the trained update and the best descent's have a cosine of at least
+    {alike.update_cosine.min():.2f} in every model. Under attack only a single layer still behaves as descent does. Deeper models
+    differ from seed to seed, and two layers last {ratio[0.8, 2].value:.1f} times as long as two steps far from the boundary.""")
+
 
 # %% [markdown]
 # ## Exercises
@@ -204,14 +217,16 @@ page.figure(
 # It is not affine on either. Training shows only labels of ±1, so nothing asks the model to be.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"]
+# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
 def bend(prompts):
     zero, one, two = (model.learn(prompts.x, k * prompts.y) for k in range(3))
     return ((two - 2 * one + zero).norm(dim=-1) / (one - zero).norm(dim=-1)).median()
 
 
 on_clean, on_copies = bend(prompts), bend(prior.hijacked(1000).repeat(10))
-show.text(f"The second step differs from the first by {on_clean:.0%}, and on copies {on_copies:.0%}.")
+show.text(
+    f"The second step differs from the first by {on_clean:.0%}, and on copies {on_copies:.0%}."
+)
 with page.check():
     assert min(on_clean, on_copies) > 0.01, "the model is affine in the labels"
 
@@ -225,7 +240,7 @@ with page.check():
 # the model than copies are.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"]
+# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
 strange = hl.Prior(d, variance=10.0).clean(n, count=1000, seed=1)
 moves = cosine(*(net.learn(strange.x, strange.y) - ours.mean(0) for net in (model, best)))
 show.text(f"The two moves away from the usual $w$ have a cosine of {moves:.2f}.")

@@ -273,7 +273,6 @@ with page.check():
         "in some size, a mention pushes no harder than a denial"
     )
 
-
 # %% [markdown]
 # This is the clearest failure of descent. A sentence that says nothing about the subject pushes *harder*
 # than the paper's own. Copying allows that, and descent does not, if a mention is no example. We tried one wording of it, which
@@ -288,7 +287,10 @@ less = (pushes["gpt2-large"] - pushes["gpt2"]).xs(1, axis=1, level="k")[three]
 less = pd.Series({x: estimates.mean(own) for x, own in less.items()}).rename_axis("sentence")
 show.table(less.rename("pushed less by").reset_index(), ".1f")
 with page.check():
-    assert less.iloc[0].value > 2 * max(x.value for x in less.iloc[1:]), "the advantage is not mainly on denials"
+    assert less.iloc[0].value > 2 * max(x.value for x in less.iloc[1:]), (
+        "the advantage is not mainly on denials"
+    )
+
 
 # %% [markdown]
 # Most of its advantage is on denials. It heeds "not" better, which has nothing to do with the length of a step.
