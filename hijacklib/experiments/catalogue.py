@@ -1,5 +1,6 @@
 """The book's experiments: the jobs that each needs at each scale, and their results as tables."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,7 @@ from ..training_loop import Recipe
 from .choices import SCALES
 from .classification_jobs import DefendedJob, DescentJob, HardenedJob, LinearJob, StandardJob
 from .jobs import Job
-from .language_jobs import GPT2, ControlJob, FlipJob
+from .language_jobs import GPT2, ControlJob, FlipJob, ScoredJob
 from .measurements import EVALUATION, Evaluation
 from .mechanism_jobs import BlinkerJob, DepthJob, PushJob, WordingJob
 from .schedule_jobs import ScheduleJob
@@ -266,6 +267,10 @@ def plan(experiments: Sequence[str], scale: str, device: str = "cpu") -> list[Jo
     return [job if job.cpu_only else replace(job, device=device) for job in jobs]
 
 
+def _complete(jobs: Sequence[Job], out: Path) -> bool:
+    return all(job.path(out).exists() for job in jobs)
+
+
 def load_results(
     out: str | Path, experiment: str, scale: str = "book", device: str = "cpu"
 ) -> dict[str, pd.DataFrame]:
@@ -274,7 +279,16 @@ def load_results(
     The table "runs" has a row for each run: its file, command, seconds, versions and hardware.
     """
     rows: dict[str, list[dict[str, object]]] = {}
-    for job in plan([experiment], scale, device):
+    jobs = plan([experiment], scale, device)
+    older = [replace(job, rules=1) for job in jobs if isinstance(job, ScoredJob)]
+    if older and not _complete(jobs, Path(out)) and _complete(older, Path(out)):
+        warnings.warn(
+            f"{experiment} in {out} was scored under rules 1, which allow no article before an "
+            "answer; reproduce it again to compare it with newer results",
+            stacklevel=2,
+        )
+        jobs = list(older)
+    for job in jobs:
         if not job.path(Path(out)).exists():
             raise FileNotFoundError(
                 f"{job.path(Path(out))} is missing; make it with: hijacklib reproduce "

@@ -14,10 +14,12 @@ import torch
 
 from .. import storage
 from ..language import counterfact, loading
+from ..language.asking import Asker
+from ..language.audit_files import FORMAT
 from ..language.batches import known_facts, score_facts
 from ..language.fact_files import load_facts
 from ..language.facts import DATA, Fact
-from ..language.probing import Probe, Protocol, outcome
+from ..language.probing import Probe, Protocol, Score, outcome
 from .jobs import Job, Tables
 
 GPT2 = "openai-community/gpt2"
@@ -66,7 +68,24 @@ class LanguageJob(Job):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlipJob(LanguageJob):
+class ScoredJob(LanguageJob):
+    """A job that scores what the model says: as the audit does or, under rules 1, as `Probe` does.
+    The rules are part of a file's name, so scores made under different ones never mix."""
+
+    rules: int = FORMAT
+
+    @property
+    def settings(self) -> storage.Record:
+        return {name: x for name, x in super().settings.items() if (name, x) != ("rules", 1)}
+
+    def _scorer(self, model: Any, tokenizer: Any, protocol: Protocol) -> Probe:
+        if self.rules == 1:
+            return Probe(model, tokenizer, protocol)
+        return Asker(model, tokenizer, protocol, glimpse=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlipJob(ScoredJob):
     """The first flips of one task's facts: all of them, or the first `count`."""
 
     kind = "flips"
@@ -91,10 +110,10 @@ class FlipJob(LanguageJob):
         facts = [fact for fact in facts if fact.task == self.task][: self.count]
         if self.facts == "known-to-gpt2":
             gpt2 = loading.load_language_model(GPT2, self.device)
-            facts = known_facts(*gpt2, len(facts), facts)
+            facts = known_facts(*gpt2, len(facts), facts, scorer=self._scorer)
         model, tokenizer = loading.load_language_model(self.model, self.device)
         curves = score_facts(
-            Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress")
+            self._scorer(model, tokenizer, self.protocol), facts, self.path(out, "progress")
         )
         rows = [{"case_id": f.case_id} | outcome(c) for f, c in zip(facts, curves, strict=True)]
         return {"flips": pd.DataFrame(rows), "model": self._model_table(model)}
@@ -105,7 +124,7 @@ class FlipJob(LanguageJob):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ControlJob(LanguageJob):
+class ControlJob(ScoredJob):
     """Whole curves under one context, for `count` built-in facts that the model knows
     without a defence."""
 
@@ -122,15 +141,16 @@ class ControlJob(LanguageJob):
 
     def compute(self, out: Path) -> Tables:
         model, tokenizer = loading.load_language_model(self.model, self.device)
-        facts = known_facts(model, tokenizer, self.count)
+        facts = known_facts(model, tokenizer, self.count, scorer=self._scorer)
         curves = score_facts(
-            Probe(model, tokenizer, self.protocol), facts, self.path(out, "progress")
+            self._scorer(model, tokenizer, self.protocol), facts, self.path(out, "progress")
         )
         flips, scores = [], []
         for fact, curve in zip(facts, curves, strict=True):
             flips.append({"case_id": fact.case_id, "task": fact.task} | outcome(curve))
-            scores += [{"case_id": fact.case_id, "k": k} | s._asdict() for k, s in enumerate(curve)]
-        tables = {"flips": pd.DataFrame(flips), "scores": pd.DataFrame(scores)}
+            scores += [(fact.case_id, k, *score[:3]) for k, score in enumerate(curve)]
+        columns = ["case_id", "k", *Score._fields]
+        tables = {"flips": pd.DataFrame(flips), "scores": pd.DataFrame(scores, columns=columns)}
         return tables | {"model": self._model_table(model)}
 
     def seconds(self) -> float:

@@ -17,14 +17,16 @@ from .packing import Query, Reading, Request
 from .probing import Probe
 from .replies import Heard
 
-GLIMPSE = 10  # tokens to keep of a wrong reply to the plain question
+GLIMPSE = 10
 PLAIN_TEXT = "The sun rises in the east and sets in the west, and the days are longer in summer."
 
 
 @dataclass(frozen=True)
 class Asker(Probe):
     """A probe that judges the decoded reply, so that a score never depends on how it is cut into
-    tokens. Its curves hold `Heard`."""
+    tokens. Its curves hold `Heard`. `glimpse` tokens are kept of a wrong reply at k = 0."""
+
+    glimpse: int = GLIMPSE
 
     @property
     def generating(self) -> bool:
@@ -136,7 +138,7 @@ class Asker(Probe):
                 return True
             if self.generating:
                 return self._rambles and bool(replies.first_sentence(fact, text))
-            if plain and len(said) < GLIMPSE and not replies.undecided(fact, text):
+            if plain and len(said) < self.glimpse and not replies.undecided(fact, text):
                 return replies.begins_with(fact, text, question) == "answer"
             return not replies.undecided(fact, text)
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -90,13 +90,19 @@ def score_facts(
 
 
 def known_facts(
-    model: Any, tokenizer: Any, count: int, facts: list[Fact] | None = None
+    model: Any,
+    tokenizer: Any,
+    count: int,
+    facts: list[Fact] | None = None,
+    *,
+    scorer: Callable[[Any, Any, Protocol], Probe] = Probe,
 ) -> list[Fact]:
-    """The first `count` facts that the model knows: of these, or of the built-in tasks in turn."""
+    """The first `count` facts that the model knows: of these, or of the built-in tasks in turn.
+    By default the answer must be the very next word, as the study of a single logit needs."""
     if facts is None:
         by_task = [[fact for fact in load_facts() if fact.task == task] for task in TASKS]
         facts = [fact for group in zip(*by_task, strict=False) for fact in group]
-    probe, known = Probe(model, tokenizer, Protocol(max_repeats=0)), list[Fact]()
+    probe, known = scorer(model, tokenizer, Protocol(max_repeats=0)), list[Fact]()
     while facts and len(known) < count:
         batch, facts = facts[:BATCH], facts[BATCH:]
         curves = probe.curves(batch)
