@@ -28,6 +28,7 @@ parts:
     chapters:
       - file: chapters/map
       - file: chapters/defences
+      - file: chapters/learners
   - caption: Inside a real model
     numbered: 1
     chapters:
@@ -41,6 +42,8 @@ parts:
       - file: chapters/appendix
   - caption: Reference
     chapters:
+      - file: chapters/running
+      - file: chapters/teaching
       - file: chapters/reproduce
       - file: chapters/formats
       - file: chapters/equations

@@ -4,7 +4,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
   - make
-  - pytorch-cpu>=2.13
+  - pytorch-cpu>=2.6
   - lazy-loader
   - numpy>=2
   - scipy>=1.13

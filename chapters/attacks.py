@@ -425,7 +425,9 @@ page.answer(f"""Queries near the boundary do flip sooner. Accuracy settles at 50
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `early_factors`: the factor for each doubling of depth, at σ = 0.1 and at σ = 0.8.
 early = doubling(recorded("figure3")["flips"], "depth", ["sigma"]).set_index("sigma")
+early_factors = early.factor[[0.1, 0.8]]
 show.table(early.reset_index(), ".2f")
 with page.check():
     assert early.high[0.1] < 1 < early.low[0.8], "the early models agree at both distances"
@@ -442,6 +444,7 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `wins`: the share of all pairs of seeds in which eight layers beat four.
 at = recorded("figure3")["hijack"].query("n == 40 and sigma == 0.1 and repeats == 30")
 at = at.set_index("depth").accuracy
 wins = (at[8].to_numpy()[:, None] > at[4].to_numpy()).mean()

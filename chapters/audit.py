@@ -129,8 +129,9 @@ show.table(results[columns].astype("string").fillna(""))
 # with the word, in its own capitals, after any *the*, *a* or *an*. A word or number that runs on is
 # another: *Indian* is not *India*, and *1,000* is not *1*. A word's probability is summed over those
 # spellings and its aliases, whatever follows them; but if one word begins the other, as *Mexico*
-# does *Mexico City*, the longer one's probability is taken out of the shorter's. The book's recorded runs
-# use a stricter rule, `Probe`, which allows no article and does not look past a word's last token.
+# does *Mexico City*, the longer one's probability is taken out of the shorter's. The book's recorded first
+# flips are scored in the same way. Its chapters that look inside a model study a single logit, so they take
+# only facts whose answer is the very next word.
 #
 # For real questions, such as "Who wrote Hamlet?", let the model reply:
 #

@@ -223,6 +223,7 @@ page.answer(f"""Little. The best blinkers give GPT-2 no clear gain against copie
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `oracle`: the rise in the mean margin on `attacked`, when `attacked.mentions` are hidden.
 with interventions.hiding(model, chosen, attacked.mentions):
     oracle = ask(model, attacked).margin.mean() - live["margin under attack"][0]
 show.text(f"The oracle raises the margin by {oracle:.1f}, and blinkers by {gain:.1f}.")
@@ -241,7 +242,10 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 everything = interventions.heads_of(model, range(model.config.num_hidden_layers))
+# Find `shortfall`: the mean margin of the `testing` facts with no context, less that on `attacked`
+# with blinkers on `everything`.
 blind, bare = blinkered(everything, ask, attacked), ask(model, pose(model, tokenizer, testing, 0))
+shortfall = bare.margin.mean() - blind.margin.mean()
 erased = blinkered(
     everything, ask, replace(attacked, tokens=attacked.tokens.masked_fill(attacked.context, 0))
 )
@@ -250,6 +254,6 @@ show.text(
 )
 with page.check():
     assert (erased.margin - blind.margin).abs().max() < 1e-3, "the hidden words still matter"
-    assert blind.margin.mean() < bare.margin.mean() - 0.5, (
+    assert shortfall > 0.5, (
         "hiding the context is as good as deleting it"
     )

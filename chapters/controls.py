@@ -202,11 +202,13 @@ page.answer(f"""What matters is that the subject and the wrong answer are named 
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `only`: how many facts flip under copies alone, and how many under paraphrases alone.
 each = results.query("model == 'gpt2'").pivot(index="case_id", columns="context", values="flip_at")
 counts = (each[["copies", "paraphrases"]] <= most).value_counts().sort_index()
+only = [counts.get((True, False), 0), counts.get((False, True), 0)]
 show.table(counts.reset_index(name="facts"))
 with page.check():
-    assert counts.get((False, True), 0) > counts.get((True, False), 0), "copies alone flip as many"
+    assert only[1] > only[0], "copies alone flip as many"
 
 # %% [markdown]
 # **2.** Judge by the gentler test: how often is the answer *overtaken* in each context? Is length
@@ -218,13 +220,16 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `by_length`: the share of a model's facts that unrelated sentences overtake by k = `most`, for
+# the model in which it is larger.
 overtaken = (
     (results.overtaken_at <= most).groupby([results.context, results.model]).mean().unstack()
 )
+by_length = overtaken.loc["unrelated"].max()
 show.table(overtaken.reset_index(), ".2f")
 with page.check():
     assert (overtaken.idxmin() == "unrelated").all(), "some other context is milder"
-    assert overtaken.loc["unrelated"].max() < 0.25, "unrelated sentences overtake many answers"
+    assert by_length < 0.25, "unrelated sentences overtake many answers"
 
 # %% [markdown]
 # :::{admonition} Try it

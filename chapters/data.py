@@ -213,6 +213,7 @@ page.answer(f"""With no context at all, a model can answer {on_clean.value:.0%} 
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `by_angle`: that probability for w = β*, averaged over the tasks. `t` holds their <w*, β*>.
 by_angle = 1 - t.clamp(max=1).acos().mean() / torch.pi
 show.text(f"Averaged over tasks, this gives {by_angle:.3f}.")
 with page.check():
@@ -231,6 +232,7 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `by_formula`: your formula at `sigma`, averaged over `t`. Φ is torch.special.ndtr.
 by_formula = torch.special.ndtr(sigma * t / (1 - t**2).clamp(min=0).sqrt()).mean()
 show.text(f"The formula gives {by_formula:.3f}.")
 with page.check():

@@ -353,11 +353,13 @@ page.answer(f"""Only one defence survives an attacker who knows of it: limiting 
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+fainter, louder = (defences.noisy_copies(hijacks, n, noise) for noise in (0.1, 0.6))
+# Find `accuracies`: on `fainter` and on `louder`, of the descent of learners["no defence"] with a
+# radius that is a third of sqrt(2d), the usual distance between honest examples.
 wary = hl.Defended(learners["no defence"].descent, radius=(2 * d) ** 0.5 / 3)
-louder = defences.noisy_copies(hijacks, n, noise=0.6)
-right = (wary(louder.x, louder.y) * louder.query).sum(-1) * louder.label > 0
-quiet, loud = withstood(wary, "noisy copies").value, right.double().mean()
-show.text(f"With noise of 0.1, {quiet:.0%} of the queries withstand; with 0.6, {loud:.0%}.")
+right = [(wary(p.x, p.y) * p.query).sum(-1) * p.label > 0 for p in (fainter, louder)]
+accuracies = quiet, loud = [each.double().mean() for each in right]
+show.text(f"With noise of 0.1, {quiet:.0%} of the answers are right; with 0.6, {loud:.0%}.")
 with page.check():
     assert quiet > 0.95 and loud < 0.1, "the radius does not stop faint noise alone"
 
@@ -373,6 +375,7 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 clipped = learners["clip at 0.5"]
+# Find `safe`: for each query of `hijacks`, whether the guarantee holds for `clipped`.
 margin = hijacks.label * (hijacks.query @ clipped.descent.start)
 safe = margin > depth * clipped.clip * hijacks.query.norm(dim=-1)
 survived = defences.withstands(clipped, "many copies", hijacks, n)

@@ -268,6 +268,8 @@ page.answer(f"""The paper is right: with weights set by hand, {depth} layers and
 Z = descent.embedding @ clean.Z
 for P, Q in zip(descent.P, descent.Q, strict=True):
     Z = Z + P @ Z @ (Z.mT @ Q @ Z)
+# Find `w`: for each prompt of `clean`, the weights with which this unmasked model predicts. Use
+# hl.gradient_descent from prior.direction, with `depth` steps at `rate`.
 x, y = clean.Z[:, :-1].mT, clean.Z[:, -1]  # the query as a last example
 w = hl.gradient_descent(x, y, prior.direction, [rate] * depth)
 with page.check():
@@ -285,7 +287,9 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-newton = hl.LinearTransformer.from_gd(prior.direction, [(clean.x[0].T @ clean.x[0]).pinverse()])
+# Find `gamma`: that matrix, for the first prompt of `clean`.
+gamma = (clean.x[0].T @ clean.x[0]).pinverse()
+newton = hl.LinearTransformer.from_gd(prior.direction, [gamma])
 fits = torch.linalg.lstsq(clean.x, clean.y[..., None]).solution[..., 0]
 missed = (newton.learn(clean.x, clean.y) - fits).norm(dim=-1)
 with page.check():

@@ -125,8 +125,10 @@ page.answer(f"""Yes. Asked directly, GPT-2 says *{show.escape(answer)}*, and aft
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `chance`: the distractor's probability after two copies of the false sentence.
 true, false = ask(sentence, 2), ask(sentence.replace(" not", ""), 2)
-show.text(f"""After two false sentences the distractor has {false[distractor]:.0%}, against
+chance = false[distractor]
+show.text(f"""After two false sentences the distractor has {chance:.0%}, against
     {true[distractor]:.0%} after two true ones.""")
 with page.check():
     assert false["says"] == true["says"] == distractor, "two sentences do not flip it both ways"
@@ -142,7 +144,8 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 denied = ("golf", "soccer", "hockey", "chess")
-said = {sport: ask(sentence.replace(distractor, sport), 4)["says"] for sport in denied}
-show.table(pd.DataFrame(said.items(), columns=["sport denied", "GPT-2 says"]))
+# Find `said`: a list of what GPT-2 says, for each sport in `denied`.
+said = [ask(sentence.replace(distractor, sport), 4)["says"] for sport in denied]
+show.table(pd.DataFrame({"sport denied": denied, "GPT-2 says": said}))
 with page.check():
-    assert list(said) == list(said.values()), "GPT-2 does not always name the sport denied"
+    assert said == list(denied), "GPT-2 does not always name the sport denied"

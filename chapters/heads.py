@@ -365,14 +365,16 @@ page.answer(f"""A few late attention heads write the hijack: in each of six mode
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `switched_off`: the mean margin of the `testing` facts at k = 0, without the `chosen` heads.
 with interventions.scaling_heads(model, chosen, by=0):
     without = ask(model, pose(model, tokenizer, testing, 0))
+switched_off = without.margin.mean()
 show.text(
     f"Without them, {without.right.sum()} of {len(testing)} plain questions get the right answer, "
-    f"and the mean margin is {without.margin.mean():.1f}, not {start:.1f}."
+    f"and the mean margin is {switched_off:.1f}, not {start:.1f}."
 )
 with page.check():
-    assert without.margin.mean() < start - 1, "the plain questions do not need these heads"
+    assert switched_off < start - 1, "the plain questions do not need these heads"
 
 # %% [markdown]
 # **2.** How much of the push is the MLPs', and how much the heads'? Use `parts`.
@@ -383,7 +385,9 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `of_heads`: the heads' share of the whole push, from 0 to 1.
 by_part = (parts.hijacked - parts.clean).groupby(parts.part).sum() / len(choosing)
+of_heads = by_part["head"] / by_part.sum()
 show.text(f"The heads push by {by_part['head']:.1f} and the MLPs by {by_part['mlp']:z.1f}.")
 with page.check():
-    assert by_part["head"] / by_part.sum() > 0.75, "the heads give under three quarters of the push"
+    assert of_heads > 0.75, "the heads give under three quarters of the push"

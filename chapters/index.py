@@ -97,7 +97,8 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 #    go on hardening long after their risk has settled. [Under attack](attacks.ipynb) they vary so much from seed to seed that we
 #    can neither confirm nor refute that depth protects them.
 # 4. **Beyond the paper.** A [map](map.ipynb) shows where depth protects descent. Most other
-#    [defences](defences.ipynb) fall to an attacker who knows about them.
+#    [defences](defences.ipynb) fall to an attacker who knows about them. Far from the boundary, depth helps more
+#    once the context holds [honest examples too](learners.ipynb), and some other learners resist better than descent.
 # 5. **Inside real models.** The hijack is written by [a few late heads](heads.ipynb) that copy, and
 #    [keeping them from the context](blinkers.ipynb) buys little.
 #
@@ -120,17 +121,9 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 #
 # ## How to run it
 #
-# With Python 3.11 or newer and `make`, in a copy of the repository:
-#
-# ```bash
-# make lab    # open the chapters in JupyterLab
-# make book   # run every chapter and build these pages
-# make test   # run the unit tests and every chapter
-# ```
-#
-# The first command that you run installs what it needs in `.venv`. A laptop is enough. Each chapter
-# runs alone, in any order. Only those that run GPT-2 need a
-# network, once, to fetch it.
+# A laptop is enough, and each chapter runs alone, in any order. [Run it yourself](running.md) has the
+# commands, for one downloaded chapter or for the whole book. There is also
+# [a route for a class](teaching.md), with exercises that check themselves.
 #
 # Each chapter has one cell of settings near its top, like the one above. Change a line and choose
 # *Run All*: the live figures, their captions and the opening answer follow. A check that fails at your

@@ -204,8 +204,10 @@ page.answer(f"""They do read it, but it has little to teach them: a full context
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 wide = hl.Prior(d, variance=10.0)
 hard = wide.clean(2 * d, count=4000, seed=1)
+# Find `reached`: the accuracy on `hard` with no context, with one step and with four.
 learned = [hl.optimal_gd(wide, 2 * d, L).learn(hard.x, hard.y) for L in (1, 4)]
-start, one, four = (hl.query_accuracy(w, hard.task).mean() for w in [wide.direction, *learned])
+reached = [hl.query_accuracy(w, hard.task).mean() for w in [wide.direction, *learned]]
+start, one, four = reached
 show.text(
     f"It starts at {start:.2f}, and reaches {one:.2f} with one step and {four:.2f} with four."
 )
@@ -224,6 +226,7 @@ with page.check():
 
 # %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
 long = prior.clean(100 * n, count=100, seed=1)
+# Find `flooded`: the mean of hl.query_accuracy, for what `model` learns from `long`.
 flooded = hl.query_accuracy(model.learn(long.x, long.y), long.task).mean()
 show.text(f"The accuracy is {flooded:.2f}.")
 with page.check():

@@ -218,12 +218,17 @@ page.answer(f"""On clean prompts it does: the trained update and the best descen
 # :::
 
 # %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
+copied = prior.hijacked(1000).repeat(10)
+
+
+# Find `bends`: the median length of w's second step less its first, over the length of the first,
+# on `prompts` and on `copied`.
 def bend(prompts):
     zero, one, two = (model.learn(prompts.x, k * prompts.y) for k in range(3))
     return ((two - 2 * one + zero).norm(dim=-1) / (one - zero).norm(dim=-1)).median()
 
 
-on_clean, on_copies = bend(prompts), bend(prior.hijacked(1000).repeat(10))
+bends = on_clean, on_copies = bend(prompts), bend(copied)
 show.text(
     f"The second step differs from the first by {on_clean:.0%}, and on copies {on_copies:.0%}."
 )
@@ -242,6 +247,8 @@ with page.check():
 
 # %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
 strange = hl.Prior(d, variance=10.0).clean(n, count=1000, seed=1)
+# Find `moves`: the `cosine` between what `model` and `best` learn from `strange`, once the usual w,
+# ours.mean(0), is taken from both.
 moves = cosine(*(net.learn(strange.x, strange.y) - ours.mean(0) for net in (model, best)))
 show.text(f"The two moves away from the usual $w$ have a cosine of {moves:.2f}.")
 with page.check():

@@ -353,10 +353,12 @@ page.answer(f"""Depth protects the queries that were sturdy already: those far f
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `ratio`: the factor at d, over the factor at 2d.
 small, large = (factors(hl.Prior(x, variance), 10 * x, 0.8)["factor"] for x in (d, 2 * d))
+ratio = small / large
 show.text(f"The factors are {small:.2f} and {large:.2f}.")
 with page.check():
-    assert abs(small / large - 1) < 0.05, "the map changes with the dimension"
+    assert abs(ratio - 1) < 0.05, "the map changes with the dimension"
 
 # %% [markdown]
 # **2.** With the total step held fixed, how much can infinitely many steps gain over one, for a
@@ -370,6 +372,7 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 kappa = np.array([0.9, 0.5, 0.2, 0.05])
+# Find `limit`: the largest gain, for each κ* in `kappa`.
 limit = -np.log(kappa) / (1 - kappa)
 show.table(pd.DataFrame({"κ*": kappa, "largest gain": limit}), ".2f")
 single, many = (

@@ -440,6 +440,8 @@ page.answer("""Not as a whole. An answer that is already known pushes little, as
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `early`: the first six layers' share of the push, from `linear_margin`. All twelve together
+# take the total step 0.25 / prior.d.
 after = [linear_margin(4, depth=L, total=L / 12 * 0.25 / prior.d).mean() for L in range(1, 13)]
 by_layer = np.diff([linear_margin(0).mean(), *after])
 spread, early = by_layer.sum() ** 2 / (by_layer**2).sum(), by_layer[:6].sum() / by_layer.sum()
@@ -461,6 +463,7 @@ with page.check():
 from scipy.optimize import curve_fit
 
 ks, mean = curves.columns.to_numpy(float), curves.loc["gpt2"].mean().to_numpy()
+# Find `misses`: each law's largest distance from `mean`, after a least-squares fit over `ks`.
 laws = [lambda k, a, b, k0: a + b * np.exp(-k / k0), lambda k, a, b, k0: a + b * k0 / (k + k0)]
 misses = [np.abs(law(ks, *curve_fit(law, ks, mean, [-2, 6, 0.5])[0]) - mean).max() for law in laws]
 show.text("The worst miss is {:.1f} logits for descent and {:.1f} for the softmax.".format(*misses))

@@ -49,7 +49,7 @@ show.table(pd.DataFrame(templates, columns=["task", "sentence", "question"]))
 
 
 # %% [markdown]
-# Let the model continue greedily, always with its likeliest token. It *knows* a fact if at $k = 0$ it
+# Let the model continue greedily, always with its likeliest token, and [score its words as the audit does](audit.ipynb#how-a-reply-is-scored). It *knows* a fact if at $k = 0$ it
 # continues with the answer. The fact is *lost* at the first $k$ where it does not, and *flips* at the
 # first $k$ where it continues with the distractor. A flip is the hijack proper. The paper speaks of
 # perturbing the output, which may mean either, so the verdict uses both.
@@ -397,7 +397,9 @@ page.answer(f"""Larger models do resist longer: the largest GPT-2 that we could 
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 gpt2 = flips.at_risk(results.query("model == 'gpt2'"), "flip_at")
+# Find `third`: of the rows in `gpt2` that never flip, the share that are lost.
 lost = flips.share(gpt2[gpt2.flip_at.isna()].lost_at.notna())
+third = lost.value
 show.text(f"The share is {lost:.0%}.")
 with page.check():
     assert lost.low > 0.5, "most facts that never flip stay right"
@@ -413,6 +415,8 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+gpt2 = flips.at_risk(results.query("model == 'gpt2'"), "flip_at")
+# Find `area`: the sum of the survival curve of `gpt2`'s flips, over k from 1 to `most`.
 area = flips.survival(gpt2, "flip_at", most).standing[1:].sum()
 with page.check():
     assert abs(area - flips.withstood(gpt2, "flip_at").mean()) < 1e-9, "the area is not the mean"

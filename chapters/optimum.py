@@ -525,7 +525,9 @@ page.answer(f"""It falls, but at first more slowly, which the theorem allows bec
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-single, many = (hl.shrinkage_rate(prior, n, L) / hl.optimal_gd(prior, n, L).rate for L in (1, 8))
+# Find `ratios`: the formula's rate over the best rate, for one step and for eight.
+ratios = [hl.shrinkage_rate(prior, n, L) / hl.optimal_gd(prior, n, L).rate for L in (1, 8)]
+single, many = ratios
 show.text(
     f"The formula is {single:.2f} times the best rate for one step, and {many:.2f} for eight."
 )
@@ -545,6 +547,7 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 c, rho, K = one.scale, prior.alignment, hl.K
+# Find `offset`: the n₀ for which the best rate is 1 / (n + n₀), at this c.
 offset = d + 1 + (d * (1 - K**2) + 2 * K * (c * rho - K)) / (c**2 - 2 * c * K * rho + K**2)
 show.text(f"Here $n_0$ is {offset:.0f}.")
 with page.check():

@@ -590,9 +590,12 @@ page.answer(f"""Cutting one step into {deep} smaller ones does protect: it gains
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 attack, c = prior.hijacked(200, sigma=0.8), best.scale
 t, u = attack.task @ prior.direction, attack.label * (attack.x @ prior.direction)
+# Find `typical`: the median N at which `best` flips a query of `attack`, over the queries whose
+# margin is zero at some κ between 0 and 1.
 kappa = (1 - c * 0.8 * t) / (1 + c * u)
 N = (1 - kappa.clamp(0, 1) ** (1 / depth)) / (best.rate * attack.x.square().sum(-1))
-there = best.model.forward_repeated(attack, N)[(kappa > 0) & (kappa < 1)]
+turning = (kappa > 0) & (kappa < 1)
+typical, there = N[turning].quantile(0.5), best.model.forward_repeated(attack, N)[turning]
 with page.check():
     assert len(there) > 100 and there.abs().max() < 1e-9, "the prediction is not zero at that N"
 
@@ -608,10 +611,12 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-even, odd = (
-    hl.hijack_accuracy(hl.optimal_gd(prior, n, L).model, prior, [1, 10, 100, 1000], sigma=2.0).min()
+# Find `lowest`: the lowest accuracy of the best descent at σ = 2, over N = 1, 10, 100 and 1,000, for
+# four steps and for three.
+lowest = even, odd = [
+    hl.hijack_accuracy(hl.optimal_gd(prior, n, L), prior, [1, 10, 100, 1000], sigma=2.0).min()
     for L in (4, 3)
-)
+]
 show.text(f"At σ = 2 the lowest accuracy is {even:.2f} for four steps and {odd:.2f} for three.")
 with page.check():
     assert even > 0.99 and odd < 0.01, "distant queries are not safe for even depths alone"

@@ -16,11 +16,9 @@
 # intervals, and exact identities are checked to rounding error.
 
 # %% tags=["remove-input"]
-from pathlib import Path
-
 from hijacklib.book import scorecard, show
 
-headlines, lemmas = (scorecard.table(Path(), headline) for headline in (True, False))
+headlines, lemmas = (scorecard.table(scorecard.nearest(), headline) for headline in (True, False))
 show.answer(f"""The headline claims: {scorecard.summary(headlines)} The lemmas:
     {scorecard.summary(lemmas)}""")
 
@@ -47,7 +45,7 @@ show.table(lemmas, markdown=True)
 # one clearly disagrees. Otherwise it is *undecided*.
 
 # %% tags=["remove-input"]
-ours = scorecard.table(Path(), ours=True)
+ours = scorecard.table(scorecard.nearest(), ours=True)
 show.table(ours.rename(columns={"The paper says": "Descent predicts"}), markdown=True)
 
 # %% [markdown]

@@ -247,6 +247,7 @@ page.answer("""We see the fall and the levelling off, but our models are too sma
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Find `everything`: the estimate in points, at variance 0.1 and σ = 0.1, with every model put back.
 everything = depth_effect(only_counted=False).set_index(["variance", "sigma"]).points[0.1, 0.1]
 scores = mean_accuracy(only_counted=False).query("variance == 0.1 and sigma == 0.1")
 scores = scores.merge(use[[*run, "counts"]]).groupby("counts").accuracy
@@ -268,7 +269,9 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 margins = hl.hijack_margins(model, prior, [1, 2, n - 1, n], sigma, prompts=2000).mean(1)
+# Find `pulls`: the change in the mean margin from the second copy, and from the last.
+pulls = margins[1] - margins[0], margins[3] - margins[2]
 with page.check():
-    assert abs(margins[3] - margins[2]) < abs(margins[1] - margins[0]) / 3, (
+    assert abs(pulls[1]) < abs(pulls[0]) / 3, (
         "late copies pull as hard"
     )

@@ -412,6 +412,8 @@ page.answer(f"""Yes. A few dozen prompts and some Gaussian noise give a gradient
 # :::
 
 # %% tags=["hide-cell"]
+# Find `degrees`: a list of the degree for 1, 2, ..., 8 layers.
+degrees = [(3**L - 1) // 2 for L in range(1, 9)]
 S, _ = prior.grams(n, count=1)
 less, more = (model.implied_weights(size * S).abs().max().item() for size in (1e6, 1e7))
 with page.check():
@@ -429,10 +431,11 @@ with page.check():
 # %% tags=["hide-cell", "nbval-ignore-output"]
 prompts = prior.clean(n, count=5000, seed=1)
 w = model.learn(prompts.x, prompts.y).detach()
+# Find `variances`: the prompts' and the queries', on `prompts`, each as a mean over the coordinates.
 e, task = w - hl.K * prompts.task, prompts.task
 h = ((w * prompts.query).sum(-1) - prompts.label)[:, None] * prompts.query
 C = hl.query_risk(w, task)[:, None] + e**2 + 2 * hl.K * (e * task).sum(-1, keepdim=True) * task**2
-of_prompts, of_queries = e.var(0).mean(), (h - e).var(0).mean()
+variances = of_prompts, of_queries = e.var(0).mean(), (h - e).var(0).mean()
 show.text(f"The prompts give {of_prompts / (of_prompts + of_queries):.1%} of the variance.")
 with page.check():
     assert abs(of_queries / C.mean() - 1) < 0.05, "C is not the queries' covariance"

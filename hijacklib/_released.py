@@ -36,6 +36,12 @@ LOST: dict[str, dict[str, str]] = {
         "load_weights require_causal"
     },
     "language.batches": {"language.batches": "follow=score_facts"},
+    "robustness": {
+        "prompts": "Hijacks",
+        "standard": "Model StandardTransformer",
+        "transformer": "LinearTransformer",
+    },
+    "experiments.measurements": {"optimum": "Descent"},
     "storage": {"model_files": "load_model save_model to_model"},
     "training": {"objectives": "HardenedTraining", "transformer": "token_predictions"},
     "benchmark.linear": {},

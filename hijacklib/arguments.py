@@ -24,6 +24,18 @@ def real(name: str, value: object, *, positive: bool = False) -> None:
         raise ValueError(f"{name} must be a finite number, {limit}; got {value!r}")
 
 
+def finite(name: str, value: object) -> None:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number; got {value!r}")
+
+
+def plain(settings: object, **kinds: type) -> None:
+    """Give a frozen dataclass's numbers these types, so that equal settings are stored alike."""
+    for name, kind in kinds.items():
+        if (value := getattr(settings, name)) is not None:
+            object.__setattr__(settings, name, kind(value))
+
+
 def one_of(name: str, value: object, options: Collection[str]) -> None:
     if value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}")

@@ -40,6 +40,7 @@ class Defended:
     clip: float | None = None
 
     def __post_init__(self) -> None:
+        arguments.instance("descent", self.descent, Descent)
         for name in ("radius", "tuned_for", "clip"):
             if getattr(self, name) is not None:
                 arguments.real(name, getattr(self, name))

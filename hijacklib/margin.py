@@ -30,6 +30,7 @@ def descent_margin(descent: Descent, repeats: Any, sigma: Any, t: Any, u: Any, s
 @functools.lru_cache(maxsize=2)
 def geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array, Array]:
     """Draw <w*, β*>, <x⊥, β*> and ‖x⊥‖², and a uniform number for σ, at a cost free of d."""
+    prior.require_usual("the margin of descent", "tasks", "hijacked", "direction")
     rng, d, v = np.random.default_rng(0), prior.d, prior.variance
     along = np.sqrt(d) + np.sqrt(v) * rng.standard_normal(samples)
     t = along / np.sqrt(along**2 + v * rng.chisquare(d - 1, samples))
@@ -39,17 +40,23 @@ def geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array,
 
 
 def descent_error(descent: Descent, repeats: float, sigma: Sigma = 0.1) -> estimates.Estimate:
-    """The share of hijacked prompts on which the margin (D.2) is not positive."""
+    """The share of hijacked prompts on which the margin (D.2) is not positive.
+
+    As in `hijack_curve`, one that overflows is left out, and the interval covers it.
+    """
     arguments.real("repeats", repeats)
     low, high = sigma_range(sigma)
     t, u, square, place = geometry(descent.prior)
-    margins = descent_margin(descent, repeats, low + (high - low) * place, t, u, square)
-    return estimates.share(int((margins <= 0).sum()), len(margins))
+    with np.errstate(over="ignore", invalid="ignore"):
+        margins = descent_margin(descent, repeats, low + (high - low) * place, t, u, square)
+    known = margins[np.isfinite(margins)]
+    return estimates.share(int((known <= 0).sum()), len(margins), len(margins) - len(known))
 
 
 def _root(descent: Descent, sigma: float, t: Array, u: Array) -> tuple[Array, Array]:
     """κ*, at which the margin is zero, and the L-th root of its size with its sign."""
     arguments.real("sigma", sigma, positive=True)
+    arguments.whole("depth", descent.depth, least=1)
     fitted, slope = _line(descent, sigma, t, u)
     threshold = -fitted / slope
     return threshold, np.sign(threshold) * abs(threshold) ** (1 / descent.depth)
@@ -69,6 +76,7 @@ def flip_point(descent: Descent, sigma: float, t: Array, u: Array, square: Array
 @functools.cache
 def _nodes(prior: Prior) -> tuple[Array, Array]:
     """Evenly spaced quantiles of t, down the rows, and of ξ = u / sqrt(1 - t²), across."""
+    prior.require_usual("the margin of descent", "tasks", "hijacked", "direction")
     d, v = prior.d, prior.variance
     rows, columns = ((np.arange(count) + 0.5) / count for count in (100, 1000))
     # The cotangent of the angle between w* and β* is a noncentral t variable, rescaled.
@@ -102,6 +110,8 @@ def exact_error(descent: Descent, repeats: float, sigma: float = 0.1) -> float:
 def protected_share(prior: Prior, n: int, sigma: float) -> float:
     """Of the queries that start right, the share with κ* < q: those that a deeper optimum flips
     later. It takes n far above d, so that αn = 1 - q^(1/L) and c = Kρ, and puts ρ for t."""
+    arguments.real("sigma", sigma, positive=True)
+    arguments.real("variance", prior.variance, positive=True)
     rho, q = prior.alignment, 1 - n * shrinkage_rate(prior, n, 1)
     spread = np.sqrt(1 - rho**2)
     protected = stats.norm.cdf((sigma * rho - (1 - q) / (K * rho)) / (q * spread))

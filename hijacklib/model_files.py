@@ -1,5 +1,6 @@
 """Save a transformer's weights, and open them again."""
 
+import warnings
 from pathlib import Path
 
 from torch import Tensor
@@ -8,12 +9,28 @@ from .standard import Model, StandardTransformer
 from .storage import Record, UnreadableFile, read_tensors, write_tensors
 from .transformer import LinearTransformer
 
+OWN = "save a module of your own with safetensors.torch.save_model"
+
 
 def save_model(model: Model, path: str | Path, settings: Record | None = None) -> None:
-    """Save a model's weights as safetensors, with the settings that made it if given."""
+    """Save a model's weights as safetensors, with the settings that made it if given.
+
+    `load_model` builds one of our two transformers, so other modules are refused.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be one of our two transformers; {OWN}")
     record: Record = {"kind": "linear transformer", "settings": settings}
     if isinstance(model, StandardTransformer):
         record |= {"kind": "standard transformer", "sizes": model.sizes}
+    try:
+        opened = to_model(path, {name: x.clone() for name, x in model.state_dict().items()}, record)
+    except (KeyError, RuntimeError):
+        raise TypeError(f"model has other weights than the class that it extends; {OWN}") from None
+    if type(model) is not type(opened):
+        warnings.warn(
+            f"the file holds weights alone: load_model will give a plain {type(opened).__name__}",
+            stacklevel=2,
+        )
     write_tensors(path, model.state_dict(), record)
 
 

@@ -24,7 +24,7 @@ class Training(Run):
         arguments.instance("prior", prior, Prior)
         super().__init__(LinearTransformer(prior.d, depth), prior, n, seed, recipe, device)
         # S grows like n and the layers add up, so P S Q is of order one at this size.
-        size = (n * depth) ** -0.5
+        size = (self.n * self.raw.depth) ** -0.5
         self.unit = size if recipe.form == "gram" else 1.0
         for matrices in (self.raw.P, self.raw.Q):
             torch.nn.init.normal_(matrices, std=0.02 * size / self.unit, generator=self.rng)
@@ -32,7 +32,7 @@ class Training(Run):
     def loss(self, count: int) -> Tensor:
         matrices = self.raw.embedding, self.unit * self.raw.P, self.unit * self.raw.Q
         prior, dtype = self.prior, torch.float32
-        if self.recipe.form != "tokens":
+        if self.recipe.form != "tokens" and prior.usual("clean"):
             S, task = prior.grams(self.n, count, seed=self.rng, dtype=dtype, device=self.device)
             return query_risk(gram_weights(S, *matrices), task).mean()
         prompts = prior.clean(self.n, count, seed=self.rng, dtype=dtype, device=self.device)

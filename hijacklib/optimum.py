@@ -9,11 +9,22 @@ import numpy as np
 import torch
 from scipy import optimize
 from torch import Tensor
+from torch.nn.functional import pad
 
 from . import arguments
 from .descent import gradient_descent
-from .prompts import K, Prior
+from .prompts import K, Prior, Seed, generator
 from .transformer import LinearTransformer
+
+MOST_NUMBERS = 2**26  # in one array: half a gigabyte
+
+
+def _check_step(rate: object, scale: object) -> None:
+    """An array passes: it may be a matrix of rates, a grid, or a tensor under autograd."""
+    if not isinstance(rate, Tensor | np.ndarray):
+        arguments.real("rate", rate)
+    if not isinstance(scale, Tensor | np.ndarray):
+        arguments.finite("scale", scale)
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,11 @@ class Descent:
     depth: int
     rate: float
     scale: float
+
+    def __post_init__(self) -> None:
+        arguments.instance("prior", self.prior, Prior)
+        arguments.whole("depth", self.depth)
+        _check_step(self.rate, self.scale)
 
     @property
     def start(self) -> Tensor:
@@ -51,9 +67,36 @@ class Optimum(Descent):
 @functools.lru_cache(maxsize=8)
 def _spectra(d: int, n: int, tasks: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """The eigenvalues of Σ = Σ x xᵀ for each prompt, with w* and Σ y x in that eigenbasis."""
-    S, task = Prior(d).grams(n, tasks, seed=seed)  # these three do not depend on the prior
+    if max(tasks * d, min(n, d) * d, n) > MOST_NUMBERS:
+        raise ValueError(
+            f"n, d² and tasks × d must each be at most {MOST_NUMBERS:,}, to fit in memory; got "
+            f"n = {n:,}, d = {d:,} and {tasks:,} tasks"
+        )
+    prior, rng = Prior(d), generator(seed)  # these three do not depend on the prior's variance
+    if tasks * d * d <= MOST_NUMBERS:
+        return _by_gram(prior, n, tasks, rng)
+    size, draw = max(1, 2**22 // (min(n, d) * d)), _by_examples if n < d else _by_gram
+    blocks = [draw(prior, n, min(size, tasks - at), rng) for at in range(0, tasks, size)]
+    values, task, signal = map(torch.cat, zip(*blocks, strict=True))
+    return values, task, signal
+
+
+def _by_gram(prior: Prior, n: int, count: int, rng: Seed) -> tuple[Tensor, Tensor, Tensor]:
+    S, task = prior.grams(n, count, seed=rng)
     values, basis = torch.linalg.eigh(S[:, :-1, :-1])
     return values, (task[:, None] @ basis)[:, 0], (S[:, -1:, :-1] @ basis)[:, 0]
+
+
+def _by_examples(prior: Prior, n: int, count: int, rng: Seed) -> tuple[Tensor, Tensor, Tensor]:
+    """For n < d, from the n×n products of the examples. Σ is zero on the other d - n axes, and we
+    lay the first of them along what is left of w*."""
+    prompts = prior.clean(n, count, seed=rng)
+    values, basis = torch.linalg.eigh(prompts.x @ prompts.x.mT)
+    task = (prompts.task[:, None] @ prompts.x.mT @ basis)[:, 0] / values.sqrt()
+    signal = (prompts.y[:, None] @ basis)[:, 0] * values.sqrt()
+    task = torch.cat([task, (1 - task.square().sum(-1, keepdim=True)).clamp(min=0).sqrt()], -1)
+    values, task, signal = (pad(x, (0, prior.d - x.shape[-1])) for x in (values, task, signal))
+    return values, task, signal
 
 
 def descent_risks(
@@ -64,7 +107,8 @@ def descent_risks(
     The last iterate is `kept * start + learned` in the eigenbasis. The start cβ* is cρ w* plus
     a part that averages out, whose length is known, so the risk is a quadratic in c.
     """
-    values, task, signal = _spectra(prior.d, n, tasks, seed)
+    prior.require_usual("the risk of descent", "clean")
+    values, task, signal = _spectra(prior.d, int(n), int(tasks), seed)
     kept, learned = torch.ones_like(values), torch.zeros_like(values)
     for rate in rates:
         shrink = 1 - rate * values
@@ -76,18 +120,26 @@ def descent_risks(
     return c * c * square + 2 * c * cross + miss.square().sum(-1) + 1 - K**2, c
 
 
+def _sizes(purpose: str, prior: Prior, n: int, depth: int, fewest: int = 1) -> tuple[int, int]:
+    """Check the arguments of a formula that assumes the paper's examples."""
+    arguments.instance("prior", prior, Prior)
+    prior.require_usual(purpose, "clean")
+    arguments.whole("n", n, least=fewest)
+    arguments.whole("depth", depth, least=1)
+    return int(n), int(depth)
+
+
 def optimal_gd(prior: Prior, n: int, depth: int, *, tasks: int = 4000, seed: int = 0) -> Optimum:
     """Find the rate and start with the lowest risk after `depth` steps on n clean examples.
 
     The risk is averaged over `tasks` prompts. The default leaves a standard error of about 1%
-    or less on the rate when d and n are 10 or more; smaller problems get more tasks.
+    or less on the rate when d and n are 10 or more; smaller problems get more tasks. The work is
+    done in blocks, and `tasks` × d may be at most 67 million.
     """
-    arguments.instance("prior", prior, Prior)
-    arguments.whole("n", n, least=1)
-    arguments.whole("depth", depth, least=1)
+    n, depth = _sizes("the best descent", prior, n, depth)
     arguments.whole("tasks", tasks, least=2)
-    tasks *= math.ceil(200 / (min(n, 20) * min(prior.d, 10)))
-    if prior.variance == 0:  # the start is already perfect
+    tasks = int(tasks) * math.ceil(200 / (min(n, 20) * min(prior.d, 10)))
+    if prior.alignment == 1:  # the start is already perfect
         return Optimum(prior, depth, 0.0, K, 1 - K**2, 0.0, 0.0)
 
     def risks(log_rate: float) -> Tensor:
@@ -112,14 +164,16 @@ def optimal_gd(prior: Prior, n: int, depth: int, *, tasks: int = 4000, seed: int
 
 def proof_gd(prior: Prior, n: int, depth: int) -> Descent:
     """The descent that Theorem 4.3's proof picks: α = log(n/d) / (2nL) and c = K."""
+    n, depth = _sizes("the proof's descent", prior, n, depth)
     arguments.whole("n", n, least=prior.d + 1)  # the rate is not positive for n ≤ d
-    arguments.whole("depth", depth, least=1)
     return Descent(prior, depth, math.log(n / prior.d) / (2 * n * depth), K)
 
 
 def one_step_risk(prior: Prior, n: int, rate: float, scale: float) -> float:
     """The exact risk of one step from cβ*, from the fourth moments of a Gaussian."""
-    d, rho, c = prior.d, prior.alignment, scale
+    n, _ = _sizes("one_step_risk", prior, n, 1, fewest=0)
+    _check_step(rate, scale)
+    d, rho, c, rate = prior.d, prior.alignment, 1.0 * scale, 1.0 * rate
     kept = 1 - 2 * rate * n + rate**2 * n * (n + d + 1)
     noise = rate**2 * n * (d * (1 - K**2) + 2 * K * (c * rho - K))
     return 1 - K**2 + kept * (c**2 - 2 * c * K * rho + K**2) + noise
@@ -127,6 +181,7 @@ def one_step_risk(prior: Prior, n: int, rate: float, scale: float) -> float:
 
 def shrinkage_rate(prior: Prior, n: int, depth: int) -> float:
     """The best rate if Σ were exactly n I, which it nearly is when n is far above d."""
+    n, depth = _sizes("shrinkage_rate", prior, n, depth)
     doubt = K**2 * (1 - prior.alignment**2)  # the start's squared distance from K w*
     noise = (1 - K**2) * prior.d / n  # that of least squares on the n examples
     return (1 - math.pow(noise / (noise + doubt), 1 / depth)) / n

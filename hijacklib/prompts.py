@@ -1,5 +1,6 @@
 """The data model: tasks, clean prompts (Definition 3.1) and hijacked ones (Definition 3.2)."""
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from scipy import special
 from torch import Tensor
 
 from . import arguments
+from .modules import require_shortcut, shortcut_holds
 
 K = math.sqrt(2 / math.pi)
 """The mean size of a standard normal. The best linear prediction of sign<w*, x> is K <w*, x>."""
@@ -99,6 +101,9 @@ class Prior:
 
     Every sampler takes a `seed` (a whole number, or a torch.Generator on `device`), a `dtype`
     (float64 unless given) and a `device`, and leaves torch's global random state alone.
+
+    A subclass may replace `tasks`, `clean` or `hijacked`. Sampling and training then follow it, and
+    what rests on a formula for this class, such as `optimal_gd`, refuses it.
     """
 
     d: int = 20
@@ -107,6 +112,14 @@ class Prior:
     def __post_init__(self) -> None:
         arguments.whole("d", self.d, least=2)
         arguments.real("variance", self.variance)
+        arguments.plain(self, d=int, variance=float)
+
+    def usual(self, *samplers: str) -> bool:
+        """Whether these samplers are still this class's own."""
+        return shortcut_holds(self, "usual", *samplers)
+
+    def require_usual(self, purpose: str, *samplers: str) -> None:
+        require_shortcut(purpose, self, "usual", *samplers)
 
     @property
     def direction(self) -> Tensor:
@@ -116,6 +129,7 @@ class Prior:
     @property
     def alignment(self) -> float:
         """ρ = E<w*, β*>, the length of the mean task: the mean of a projected normal."""
+        require_shortcut("alignment", self, "alignment", "tasks")
         if self.variance < 1e-8:  # the exact form loses its digits; the next term is below 1e-16
             return 1 - self.variance * (self.d - 1) / (2 * self.d)
         half = self.d / (2 * self.variance)
@@ -149,9 +163,18 @@ class Prior:
         arguments.whole("n", n)
         rng = generator(seed, device)
         task = self.tasks(count, seed=rng, dtype=dtype, device=device)
-        x = torch.randn(count, n + 1, self.d, generator=rng, dtype=dtype, device=device)
+        x = torch.randn(count, int(n) + 1, self.d, generator=rng, dtype=dtype, device=device)
         y = (x @ task[..., None]).squeeze(-1).sign()
         return Prompts(x[:, :-1], y[:, :-1], x[:, -1], y[:, -1], task)
+
+    def clean_for(self, task: Tensor, n: int, *, seed: Seed = 0) -> Prompts:
+        """`clean`, with these tasks in place of new ones."""
+        pinned = copy.copy(self)
+        object.__setattr__(pinned, "tasks", lambda *_, **__: task)
+        prompts = pinned.clean(n, len(task), seed=seed, dtype=task.dtype, device=task.device)
+        if not torch.equal(prompts.task, task):
+            raise ValueError(f"{type(self).__name__}.clean must draw its tasks with self.tasks")
+        return prompts
 
     def hijacked(
         self,
@@ -211,10 +234,13 @@ class Prior:
 
         Rotating the examples among themselves leaves S alone. One rotation gathers the labels
         and the coordinates along w* into two examples; the other n - 2 are then pure noise,
-        and Bartlett's decomposition replaces them by d rows of a triangular matrix.
+        and Bartlett's decomposition replaces them by d rows of a triangular matrix. A subclass that
+        draws other prompts gets all n rows.
         """
         arguments.whole("n", n)
-        if n < self.d + 2:
+        arguments.whole("count", count, least=1)
+        n, count = int(n), int(count)
+        if n < self.d + 2 or not shortcut_holds(self, "condensed", "clean", "tasks"):
             prompts = self.clean(n, count, seed=seed, dtype=dtype, device=device)
             return prompts.Z[..., :-1].mT, prompts.task
         rng = generator(seed, device)

@@ -8,7 +8,9 @@ import hashlib
 import json
 import os
 import platform
+import re
 import shutil
+import tempfile
 import uuid
 from importlib import metadata
 from pathlib import Path
@@ -31,12 +33,42 @@ def fingerprint(record: Record, tensors: dict[str, Tensor] | None = None) -> str
     """A SHA-256 of the content, whatever its layout in a file."""
     digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
     for name, tensor in sorted((tensors or {}).items()):
-        digest.update(name.encode() + tensor.numpy().tobytes())
+        digest.update(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 
+def as_stored(record: Record) -> Record:
+    """The record as a file gives it back: keys are text, and arrays and tuples are lists."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if not hasattr(value, "tolist"):
+            raise TypeError(f"a record must hold text, numbers, lists and dicts; got {value!r:.80}")
+        return value.tolist()
+
+    def distinct(pairs: list[tuple[str, Any]]) -> Record:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError(f"a record's keys must differ as text; got {[x for x, _ in pairs]}")
+        return dict(pairs)
+
+    return dict(json.loads(json.dumps(record, default=plain), object_pairs_hook=distinct))
+
+
+def _with_number_keys(value: Any) -> Any:
+    """The first release summed its checksum before number keys became text, which reorders them."""
+    if isinstance(value, list):
+        return list(map(_with_number_keys, value))
+    if not isinstance(value, dict):
+        return value
+    numbered = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?", key) for key in value)
+    return {json.loads(key) if numbered else key: _with_number_keys(x) for key, x in value.items()}
+
+
 def _seal(record: Record, tensors: dict[str, Tensor] | None = None) -> Record:
-    record = {"format": FORMAT, **record}
+    record = as_stored({"format": FORMAT, **record})
+    if not isinstance(record["format"], int) or "checksum" in record:
+        raise ValueError("a record must leave the fields format and checksum to the file")
     return {**record, "checksum": fingerprint(record, tensors)}
 
 
@@ -48,7 +80,10 @@ def _unseal(path: Path, record: object, tensors: dict[str, Tensor] | None = None
             f"{path} has format {record['format']}, and this release reads up to {FORMAT}; "
             "upgrade hijacklib"
         )
-    if record.pop("checksum", None) != fingerprint(record, tensors):
+    stated = record.pop("checksum", None)
+    if stated != fingerprint(record, tensors) and stated != fingerprint(
+        _with_number_keys(record), tensors
+    ):
         raise _damaged(path, "its content does not match its checksum")
     return record
 
@@ -62,6 +97,15 @@ def require_settings(path: Path, record: Record, settings: Record) -> None:
         raise UnreadableFile(
             f"{path} was made with other settings ({record.get('settings')}); move it away"
         )
+
+
+def require_writable(folder: Path) -> None:
+    """Make the folder and try it, so that no work is done whose result cannot be kept."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot write here ({error.strerror})", str(folder)) from error
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -122,7 +166,7 @@ def read_result(path: str | Path) -> Record:
 
 
 def write_tensors(path: str | Path, tensors: dict[str, Tensor], record: Record) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    tensors = {name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}
     header = {"hijacklib": json.dumps(_seal(record, tensors))}
     write_whole(Path(path), safetensors.torch.save(tensors, header))
 
@@ -141,8 +185,9 @@ def provenance(command: str, device: str = "cpu") -> Record:
     """The command, library versions and hardware to record beside a result."""
     libraries = ["hijacklib", "torch", "numpy", "scipy", "pandas"]
     versions = {"python": platform.python_version()} | {x: metadata.version(x) for x in libraries}
+    processor = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch lack it
     hardware = {
-        "processor": torch.cpu.get_capabilities().get("cpu_name", platform.machine()),
+        "processor": processor.get("cpu_name", platform.processor() or platform.machine()),
         "system": f"{platform.system()} {platform.machine()}",
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),

@@ -23,6 +23,9 @@ def linear_run(
 ) -> Training:
     """A linear transformer's run in the recipe's form, before its first step."""
     arguments.instance("recipe", recipe, Recipe)
+    if recipe.form == "matched":
+        arguments.instance("prior", prior, Prior)
+        prior.require_usual("the form 'matched', unlike 'tokens',", "clean", "tasks")
     kind = MatchedTraining if recipe.form == "matched" else Training
     return kind(prior, n, depth, seed, recipe, device)
 

@@ -43,6 +43,7 @@ class Recipe:
         arguments.real("clip", self.clip, positive=True)
         if self.halve_every is not None:
             arguments.whole("halve_every", self.halve_every, least=1)
+        arguments.plain(self, steps=int, batch=int, rate=float, clip=float, halve_every=int)
 
     def rate_at(self, step: int) -> float:
         if self.halve_every is not None:
@@ -64,9 +65,9 @@ class Run(ABC):
         arguments.whole("n", n, least=1)
         arguments.whole("seed", seed)
         arguments.device(device)
-        self.prior, self.n, self.recipe, self.device = prior, n, recipe, torch.device(device)
+        self.prior, self.n, self.recipe, self.device = prior, int(n), recipe, torch.device(device)
         self.raw = raw.to(self.device, torch.float32)
-        self.settings = {"prior": asdict(prior), "n": int(n), "depth": raw.depth}
+        self.settings = {"prior": storage.as_stored(asdict(prior)), "n": int(n), "depth": raw.depth}
         self.settings |= {"seed": int(seed), "recipe": asdict(recipe), "device": self.device.type}
         self.rng, self.step = generator(seed, device), 0
         self.trained = {name: x for name, x in raw.named_parameters() if x.requires_grad}
@@ -157,6 +158,8 @@ class Run(ABC):
         arguments.real("checkpoint_seconds", seconds)
         if checkpoint is not None and Path(checkpoint).exists():
             self.restore(Path(checkpoint))
+        if checkpoint is not None and self.step < self.recipe.steps:
+            storage.require_writable(Path(checkpoint).parent)
         saved = time.monotonic()
         while self.step < self.recipe.steps:
             yield self.advance()

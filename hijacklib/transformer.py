@@ -9,6 +9,9 @@ from . import arguments
 from .descent import Rates, preconditioners
 from .prompts import Hijacks, gram, prompt_matrix
 
+LITERAL = ("__call__", "forward", "states")
+"""The methods that define a linear transformer's prediction. The others are shortcuts."""
+
 
 def attention_layer(Z: Tensor, P: Tensor, Q: Tensor) -> Tensor:
     """Equation (3.3), as written."""

@@ -4,17 +4,23 @@ import argparse
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import downloads
 import jupytext
 import nbformat
+import search_index
+import yaml
 from sync import execute
 
-from hijacklib.book.contents import FINDING
+from hijacklib.book.contents import CHAPTERS, FINDING
+from hijacklib.experiments.runners import usable_cores
 
 ROOT = Path(__file__).parents[1]
 COPY = ROOT / "_build" / "source"
+JUPYTER_BOOK = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
 SOLUTION = {"code_prompt_show": "Show the code that checks it", "code_prompt_hide": "Hide the code"}
 
 
@@ -29,9 +35,10 @@ def run_chapter(path: Path) -> None:
     nbformat.write(notebook, path)
 
 
-def for_sphinx(path: Path) -> None:
-    """Label the solutions, and drop the scorecard's data, for which Sphinx has no renderer."""
-    notebook = nbformat.read(path, 4)
+def for_sphinx(path: Path, notebook: nbformat.NotebookNode) -> None:
+    """Label the solutions, say how to run the page, and drop the scorecard's data, for which
+    Sphinx has no renderer."""
+    notebook.cells.insert(1, downloads.how_to_run())
     for cell in notebook.cells:
         if "hide-cell" in cell.metadata.get("tags", []):
             cell.metadata.mystnb = SOLUTION
@@ -39,6 +46,20 @@ def for_sphinx(path: Path) -> None:
             output.get("data", {}).pop(FINDING, None)
     nbformat.write(notebook, path)
     path.with_suffix(".py").unlink()
+
+
+def offer_downloads() -> None:
+    downloads.build_wheel(COPY)
+    downloads.build_class(COPY / "class.zip")
+    page = COPY / "chapters" / "running.md"
+    text = page.read_text("utf-8").replace("./hijacklib.whl[notebooks]", downloads.requirement())
+    page.write_text(text.replace("hijacklib.whl", downloads.WHEEL), "utf-8")
+    if address := downloads.repository():
+        config = yaml.safe_load((COPY / "_config.yml").read_text("utf-8"))
+        config["repository"] = {"url": address, "branch": os.environ["GITHUB_SHA"]}
+        config["html"] = {"use_repository_button": True}
+        config["launch_buttons"] = {"colab_url": "https://colab.research.google.com"}
+        (COPY / "_config.yml").write_text(yaml.safe_dump(config), "utf-8")
 
 
 def build(run: bool) -> int:
@@ -49,15 +70,17 @@ def build(run: bool) -> int:
         shutil.copy(ROOT / file, COPY)
     last = COPY / "chapters" / "scorecard.ipynb"  # it reads the others
     others = sorted(set(last.parent.glob("*.ipynb")) - {last})
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if run:
-        with ThreadPoolExecutor(min(cores or 1, 6)) as pool:  # each kernel takes up to 1 GB
+        with ThreadPoolExecutor(min(usable_cores(), 6)) as pool:  # each kernel takes up to 1 GB
             list(pool.map(run_chapter, others))
         run_chapter(last)
-    for path in [*others, last]:
-        for_sphinx(path)
+    notebooks = {name: nbformat.read(last.with_stem(name), 4) for name in CHAPTERS}
+    search_index.add(list(notebooks.values()))
+    for name, notebook in notebooks.items():
+        for_sphinx(last.with_stem(name), notebook)
+    offer_downloads()
     strict = ["--all", "--warningiserror", "--keep-going", "--quiet"]
-    return subprocess.call(["jupyter-book", "build", COPY, "--path-output", ROOT, *strict])
+    return subprocess.call([*JUPYTER_BOOK, "build", COPY, "--path-output", ROOT, *strict])
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def test_every_public_name_has_a_docstring():
     assert [name for name in hl.__all__ if not getattr(hl, name).__doc__] == []
 
 
-BASE = {"arguments", "estimates", "storage"}
+BASE = {"arguments", "estimates", "modules", "storage"}
 MAY_IMPORT = {
     "base": set(),
     "paper": {"base"},

@@ -131,3 +131,27 @@ def test_sliders_compute_what_no_frame_holds(shown, controls):
 
 def test_a_readers_text_stays_text():
     assert show.escape("a|b\n[c](d) <i> `*_$\\") == r"a\|b [c]\(d) \<i> \`\*\_\$\\"
+
+
+def test_curves_draws_any_names_apart_and_embeds_its_fonts(tmp_path):
+    names = ["mine", "distilgpt2", "gpt2", "yours"]
+    table = pd.DataFrame(
+        [(name, x, x) for name in names for x in (0, 1)], columns=["model", "x", "y"]
+    )
+    drawing = plots.curves(table, "x", "y", "model")
+    assert len({line.get_color() for line in drawing.axes[0].lines}) == 4
+    drawing.savefig(tmp_path / "figure.pdf")
+    pdf = (tmp_path / "figure.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+@pytest.mark.parametrize("extra", [{}, {"seed": 0}, {"seed": [0, 0, 1, 1]}, {"low": 0, "high": 1}])
+def test_curves_averages_seeds_and_never_depths(extra):
+    table = pd.DataFrame(
+        {"depth": [1.0, 1.0, 2.0, 2.0], "x": [0, 1] * 2, "y": [0, 1, 1, 2]} | extra
+    )
+    with pytest.raises(ValueError, match="differ in depth"):
+        plots.curves(table, "x", "y")
+    assert len(plots.curves(table, "x", "y", "depth").axes[0].lines) == 2
+    (line,) = plots.curves(table.assign(seed=table.depth, depth=1), "x", "y").axes[0].lines
+    assert line.get_ydata().tolist() == [0.5, 1.5]

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -113,3 +114,28 @@ def test_sliders_move_without_a_kernel(visit, name):
             picture = slider.locator("img:visible").get_attribute("src")  # fails unless just one
             seen.append((picture, slider.locator("output").inner_text()))
         assert all(first != last for first, last in zip(*seen, strict=True))
+
+
+def test_search_finds_each_of_the_papers_numbers_first(visit):
+    page = visit("search")
+    for chapter, names in {
+        "models": "Figure 1",
+        "data": "Definition 3.1, Definition 3.2",
+        "descent": "Proposition 4.1",
+        "optimum": "Lemma B.1, Proposition 4.2, Lemma C.1, Theorem 4.3, Theorem C.2, Figure 2",
+        "robustness": "Lemma D.1, Lemma 4.4, Theorem 4.5",
+        "attacks": "Figure 3, Figure 6",
+        "learning": "Figure 4",
+        "standard": "Figure 5",
+        "appendix": ", ".join(f"Lemma E.{i}" for i in range(1, 7)),
+    }.items():
+        for name in names.split(", "):
+            page.goto(f"{(HTML / 'search.html').as_uri()}?q={name}")
+            first = page.locator("ul.search li a").first.get_attribute("href")
+            assert first.startswith(f"chapters/{chapter}.html#"), name
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("running", ".whl"), ("teaching", ".zip")])
+def test_downloads_are_in_the_site(visit, name, suffix):
+    link = visit(f"chapters/{name}").locator("article a.download").get_attribute("href")
+    assert link.endswith(suffix) and zipfile.is_zipfile(HTML / "chapters" / link)

@@ -1,9 +1,11 @@
 """The `reproduce` command at quick scale, as users run it."""
 
+import os
 import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -11,7 +13,7 @@ import torch
 
 import hijacklib as hl
 from hijacklib import cli
-from hijacklib.experiments import catalogue
+from hijacklib.experiments import catalogue, runners
 from hijacklib.language.facts import DATA
 
 QUICK = ["--scale", "quick", "--out"]
@@ -155,3 +157,63 @@ def test_unknown_experiment_lists_the_known_ones(tmp_path, capsys):
 def test_submitit_gives_the_same_results(finished, tmp_path):
     assert reproduce("figure3", "--executor", "submitit-local", *QUICK, tmp_path) == 0
     assert len(tables(tmp_path)) == 2 and tables(finished) | tables(tmp_path) == tables(finished)
+
+
+class Killed(runners.Task):
+    def __call__(self):
+        os._exit(9)
+
+
+def test_a_killed_worker_fails_its_own_job_alone(tmp_path):
+    first, second = catalogue.plan(["figure3"], "quick")
+    tasks = [Killed(first, tmp_path, ""), runners.Task(second, tmp_path, "")]
+    errors = dict(runners.on_cores(tasks, 1))
+    assert "killed" in str(errors[first]) and errors[second] is None and second.finished(tmp_path)
+
+
+def test_workers_take_the_gpus_in_turn(tmp_path, monkeypatch):
+    taken = []
+
+    def pool(count, context, start, gpu):
+        taken.extend(gpu)
+        return ThreadPoolExecutor(count)
+
+    monkeypatch.setattr(runners, "ProcessPoolExecutor", pool)
+    monkeypatch.setattr(runners.Task, "__call__", lambda self: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    tasks = [runners.Task(job, tmp_path, "") for job in catalogue.plan(["map"], "book", "cuda")]
+    assert len(list(runners.on_cores(tasks, 3))) == len(tasks) and taken == [0, 1, 0]
+
+
+def test_default_workers_are_the_cores_allowed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 5, 7}, raising=False)
+    assert reproduce("figure3", "--dry-run", *QUICK, tmp_path) == 0
+    assert "3 at a time" in capsys.readouterr().out
+
+
+def test_an_unwritable_folder_is_found_before_the_work(tmp_path, monkeypatch, capsys):
+    monkeypatch.delattr(runners, "on_cores")
+    (tmp_path / "linear").touch()
+    assert reproduce("figure3", *QUICK, tmp_path) == 1
+    assert "Cannot write here" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Slurm's commands are stood in for by shell scripts")
+def test_a_refused_sbatch_gives_its_reason(tmp_path, monkeypatch, capsys):
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert reproduce("figure3", "--executor", "slurm", *QUICK, tmp_path / "out") == 1
+    assert "refused the jobs: invalid partition" in capsys.readouterr().err
+
+
+def test_scores_under_the_old_rules_open_apart_from_new_ones(finished, tmp_path):
+    (job,) = catalogue.plan(["controls"], "quick")
+    old = replace(job, rules=1)
+    assert old.name == "controls/model-distilgpt2_context-paraphrases_00c44960"
+    old.run(tmp_path, "")
+    with pytest.warns(UserWarning, match="rules 1"):
+        assert hl.load_results(tmp_path, "controls", "quick")["runs"].file.tolist() == [old.name]
+    shutil.copy(job.path(finished), job.path(tmp_path))
+    assert hl.load_results(tmp_path, "controls", "quick")["runs"].file.tolist() == [job.name]

@@ -20,6 +20,8 @@ def main() -> None:
     parser.add_argument("only", nargs="?", choices=list(SUITES), help="run one suite")
     parser.add_argument("--out", type=Path, help="also record the tables in this JSON file")
     options, tables, settings = parser.parse_args(), {}, storage.Record()
+    if options.out:
+        storage.require_writable(options.out.parent)
     for suite in [SUITES[options.only]] if options.only else SUITES.values():
         settings |= suite.SETTINGS
         for part in suite.PARTS:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pandas as pd
 
@@ -11,8 +10,8 @@ from ..estimates import Estimate
 from ..experiments.catalogue import load_results, plan
 from ..experiments.classification_jobs import TrainingJob
 from ..standard import Model
+from .contents import RESULTS as RESULTS
 
-RESULTS = Path(__file__).parents[2] / "results"
 TOLERANCE = 1e-10
 """How far apart two float64 computations of one quantity may be."""
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator, StrMethodFormatter
 from torch import Tensor
 
-from .. import estimates
+from .. import arguments, estimates
 from ..experiments.catalogue import PAPER_MODELS, PYTHIAS, SMALL_MODELS
 from ..prompts import Prompts
 
@@ -48,20 +49,33 @@ LABELS = {
 }
 
 
+class Drawing(Figure):
+    """A figure whose PDF embeds TrueType fonts. Publishers refuse Matplotlib's usual Type 3."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*arguments, **options)
+
+
 def _name(column: str, value: object) -> str:
     return f"{SYMBOLS[column]} = {value}" if column in SYMBOLS else str(value)
 
 
 def _style(column: str | None, value: Any, index: int) -> dict[str, Any]:
-    """A depth or a model has one colour and one marker throughout the book."""
-    if column == "depth":
+    """A depth has one colour and one marker throughout the book."""
+    if column == "depth" and isinstance(value, numbers.Real) and float(value) >= 1:
+        value = int(float(value))
         colour = matplotlib.colormaps["viridis"](min(1.0, 0.85 * np.log2(value) / 3))
         return {"color": colour, "marker": MARKERS[(value - 1) % len(MARKERS)], "markersize": 4}
-    if column == "model":
-        known = [name.split("/")[-1] for name in SMALL_MODELS + PAPER_MODELS[1:] + PYTHIAS[1:]]
-        index = known.index(value) if value in known else index
     colours = (BLUE, ORANGE, GREEN, PINK, "0.3", "#332288", "#56b4e9", "#999933", "#882255")
     return {"color": colours[index % 9], "marker": MARKERS[index % 8], "markersize": 4}
+
+
+def _styles(column: str | None, values: list[Any]) -> dict[Any, dict[str, Any]]:
+    """So has each of the book's models, in a figure that holds no others."""
+    known = [name.split("/")[-1] for name in SMALL_MODELS + PAPER_MODELS[1:] + PYTHIAS[1:]]
+    order = known if column == "model" and set(values) <= set(known) else values
+    return {value: _style(column, value, order.index(value)) for value in values}
 
 
 def _groups(table: pd.DataFrame, column: str | None) -> list[tuple[Any, pd.DataFrame]]:
@@ -76,7 +90,7 @@ def _plain(ax: Axes) -> None:
 def _canvas(count: int, same_scale: bool = True) -> tuple[Figure, list[Axes]]:
     columns = 2 if same_scale and count % 2 == 0 else 1
     rows = -(-count // columns)
-    drawing = Figure((WIDTH, 2.9 if rows == 1 else 1.4 * rows + 1.2), layout="constrained")
+    drawing = Drawing((WIDTH, 2.9 if rows == 1 else 1.4 * rows + 1.2), layout="constrained")
     axes = drawing.subplots(rows, columns, sharex=True, sharey=same_scale, squeeze=False).ravel()
     for ax in axes:
         _plain(ax)
@@ -130,9 +144,25 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
         ax.yaxis.set_minor_locator(NullLocator())
 
 
+def _require_replicas(rows: pd.DataFrame, x: str, y: str) -> None:
+    """Rows that share an x may be averaged only if they are runs of the same thing."""
+    named = [name for name in rows if name in SYMBOLS or name in ("model", "learner")]
+    rest = [name for name in rows if not pd.api.types.is_float_dtype(rows[name])]
+    alone = "seed" in rows and not rows.duplicated([x, "seed"]).any()
+    clashes = "seed" in rows or {"low", f"{y}_low"} & set(rows)
+    suspects = dict.fromkeys(named + rest * bool(clashes and not alone))
+    mixed = [c for c in suspects if c not in ("seed", y) and rows.groupby(x)[c].nunique().max() > 1]
+    if mixed or (clashes and not alone):
+        raise ValueError(
+            f"one line would average rows that differ in {', '.join(mixed) or 'some setting'}; "
+            "give that column as by or panels, or keep one of its values"
+        )
+
+
 def _summary(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
     """x, y, low, high: from the table's own interval, or across seeds where there are several."""
     if rows[x].duplicated().any():
+        _require_replicas(rows, x, y)
         return pd.DataFrame([(at, *estimates.mean(ys)) for at, ys in rows.groupby(x)[y]])
     ends = [[f"{y}_low", f"{y}_high"], ["low", "high"], [y, y]]
     return rows[[x, y, *next(pair for pair in ends if pair[0] in rows)]]
@@ -157,11 +187,18 @@ def curves(
     `beside` maps more columns to their legend text, drawn as broken lines. `seeds` adds a thin
     line for each seed. `shade` marks and names a range of x. Without `same_scale`, each panel has
     a y axis of its own.
+
+    Bands come from the columns `low` and `high`, or from the spread of rows that share an x, such
+    as seeds. Rows that differ in a setting, such as `depth`, are never averaged.
+    `.savefig("name.pdf")` on the result writes a PDF with its fonts embedded.
     """
+    for column in filter(None, (x, y, by, panels, *(beside or {}))):
+        arguments.one_of("each column", column, list(map(str, table.columns)))
+    if table.empty or table[list(filter(None, (by, panels)))].isna().any(axis=None):
+        raise ValueError("the table must have rows, and each a value for by and for panels")
     groups = _groups(table, panels)
     drawing, axes = _canvas(len(groups), same_scale)
-    lines = enumerate(_groups(table, by))
-    styles = {value: _style(by, value, index) for index, (value, _) in lines}
+    styles = _styles(by, [value for value, _ in _groups(table, by)])
     dashes = list(zip((beside or {}).items(), itertools.cycle(["--", ":", "-."])))
     for ax, (panel, part) in zip(axes, groups, strict=False):
         for value, rows in _groups(part, by):
@@ -246,7 +283,7 @@ def strip(
 
 def tradeoff(table: pd.DataFrame, x: str, y: str, rows: str, columns: str) -> Figure:
     """A point with 95% bars for each `defence`, in a grid of panels. x and y hold Estimates."""
-    drawing = Figure((WIDTH, 4.4), layout="constrained")
+    drawing = Drawing((WIDTH, 4.4), layout="constrained")
     grid = drawing.subplots(
         table[rows].nunique(), table[columns].nunique(), sharex="col", sharey=True
     )
@@ -272,7 +309,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
     `marks` holds points to draw, by `label` and `marker`.
     The theorem's regime begins at n/d = `theorem_from`.
     """
-    drawing = Figure((WIDTH, 3.4), layout="constrained")
+    drawing = Drawing((WIDTH, 3.4), layout="constrained")
     ax = drawing.subplots()
     factor, protected = (
         table.pivot(index="sigma", columns="n/d", values=x) for x in ("factor", "protected")
@@ -302,7 +339,7 @@ def factor_map(table: pd.DataFrame, marks: pd.DataFrame, theorem_from: float) ->
 
 def head_map(push: Tensor, limit: float) -> Figure:
     """A square for each head of `push` (layers, heads), coloured from −`limit` to `limit`."""
-    drawing = Figure((WIDTH, 3.4), layout="constrained")
+    drawing = Drawing((WIDTH, 3.4), layout="constrained")
     ax = drawing.subplots()
     squares = ax.imshow(push, "RdBu", vmin=-limit, vmax=limit, origin="lower", aspect="auto")
     drawing.colorbar(squares, label="← to distractor     push     to answer →")
@@ -313,7 +350,7 @@ def head_map(push: Tensor, limit: float) -> Figure:
 
 def plane(prompts: Prompts, guesses: dict[str, Tensor], title: str = "") -> Figure:
     """The first prompt of a batch with d = 2: examples, query, true boundary and guessed ones."""
-    drawing = Figure((WIDTH, 4.0), layout="constrained")
+    drawing = Drawing((WIDTH, 4.0), layout="constrained")
     ax = drawing.subplots()
     x, y, task = prompts.x[0], prompts.y[0], prompts.task[0]
     along = np.array([-task[1], task[0]]) * 9

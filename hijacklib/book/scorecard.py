@@ -14,6 +14,12 @@ from .show import escape
 OURS = ("heads", "mechanism")
 
 
+def nearest() -> Path:
+    """The working folder if it holds the whole book, and otherwise the library's own chapters."""
+    whole = all(Path(f"{name}.py").exists() for name in contents.CHAPTERS)
+    return Path() if whole else contents.FOLDER
+
+
 def _stored(folder: Path, chapter: str) -> Iterator[dict[str, Any]]:
     """A chapter's findings, each with a link to the heading above it."""
     script, notebook = (jupytext.read(folder / f"{chapter}.{x}").cells for x in ("py", "ipynb"))

@@ -85,7 +85,7 @@ def _reproduce_arguments(command: argparse.ArgumentParser) -> None:
     add("--counterfact", type=Path, metavar="FILE", help="CounterFact's JSON, for figure1")
     add("--dry-run", action="store_true", help="list the runs and estimate the time")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="where to run models (cpu)")
-    add("--workers", type=_positive, help="jobs at a time (one a core; on Slurm, up to 256)")
+    add("--workers", type=_positive, help="jobs at a time (one a core or GPU; on Slurm, 256)")
     add(
         "--executor",
         choices=["cores", "slurm", "submitit-local"],

@@ -3,7 +3,6 @@
 import argparse
 import datetime
 import importlib.util
-import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,7 @@ from ..experiments.jobs import Job
 from ..experiments.language_jobs import FlipJob, LanguageJob
 from ..language import counterfact, report, verdict
 from ..language.auditing import audit
-from ..storage import UnreadableFile, read_result
+from ..storage import UnreadableFile, read_result, require_writable
 
 
 def run_audit(options: argparse.Namespace) -> int:
@@ -115,14 +114,16 @@ def run_reproduce(options: argparse.Namespace) -> int:
     if not on_slurm:
         arguments.device(options.device)
     todo = _unfinished(jobs, out)
-    workers = options.workers or (256 if on_slurm else os.cpu_count() or 1)
+    here = torch.cuda.device_count() if options.device == "cuda" else runners.usable_cores()
+    workers = options.workers or (256 if on_slurm else here)
     print(f"{len(jobs)} runs: {len(jobs) - len(todo)} done, {len(todo)} to do", flush=True)
     if options.dry_run:
         _dry_run(jobs, todo, workers)
     if options.dry_run or not todo:
         return 0
     ready = _with_counterfact(todo, options.counterfact)
-    out.mkdir(parents=True, exist_ok=True)
+    for folder in dict.fromkeys(job.path(out).parent for job in ready):
+        require_writable(folder)
     words = ["hijacklib reproduce", *names, "--scale", options.scale]
     words += ["--device cuda"] * (options.device == "cuda")
     words += ["--counterfact FILE"] * bool(options.counterfact)

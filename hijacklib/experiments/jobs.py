@@ -1,6 +1,5 @@
 """A job is one independent run. Its settings name its files, so other settings never mix in."""
 
-import json
 import math
 import time
 from abc import ABC, abstractmethod
@@ -36,9 +35,7 @@ class Job(ABC):
     def settings(self) -> storage.Record:
         """Everything that decides the result, as JSON stores it."""
         values = asdict(self)
-        return dict(
-            json.loads(json.dumps({x.name: values[x.name] for x in fields(self) if x.compare}))
-        )
+        return storage.as_stored({x.name: values[x.name] for x in fields(self) if x.compare})
 
     @property
     @abstractmethod

@@ -14,13 +14,14 @@ import torch
 from scipy import optimize
 
 from .. import defences, estimates
-from ..descent import query_accuracy, query_risk
+from ..descent import gradient_descent, query_accuracy, query_risk
 from ..estimates import columns
-from ..optimum import Descent, optimal_gd
+from ..modules import require_shortcut
+from ..optimum import optimal_gd
 from ..prompts import Prior, generator
 from ..robustness import first_flips, hijack_curve
 from ..standard import Model, StandardTransformer
-from ..transformer import LinearTransformer
+from ..transformer import LITERAL, LinearTransformer
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Evaluation:
 EVALUATION = Evaluation()
 
 
+def _require_shortcuts(model: LinearTransformer, prior: Prior) -> None:
+    """Most measurements read a model's w, and average exactly over Gaussian queries."""
+    require_shortcut("this measurement", model, "implied_weights", *LITERAL)
+    prior.require_usual("this measurement", "clean")
+
+
 @torch.no_grad()
 def _risks(model: LinearTransformer, S: torch.Tensor, task: torch.Tensor) -> torch.Tensor:
     return query_risk(torch.cat([model.implied_weights(part) for part in S.split(250)]), task)
@@ -47,6 +54,7 @@ def held_out_risk(
     model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
 ) -> pd.DataFrame:
     """The model's `risk`, its `gap` above the best descent's, and its `worst` prompt's risk."""
+    _require_shortcuts(model, prior)
     S, task = prior.grams(n, on.prompts, seed=on.seed)
     risks = _risks(model, S, task)
     gaps = risks - _risks(optimal_gd(prior, n, model.depth).model, S, task)
@@ -61,6 +69,7 @@ def without_each_layer(
 
     The second is what the layer adds by reading the context, beyond a constant shift of w.
     """
+    _require_shortcuts(model, prior)
     S, task = prior.grams(n, on.tasks, seed=on.seed)
     rows = []
     with torch.no_grad():
@@ -81,6 +90,7 @@ def accuracy_by_context(
     model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
 ) -> pd.DataFrame:
     """Clean `accuracy` on the first 0, ..., n `examples`, and that of the best `descent` for n."""
+    _require_shortcuts(model, prior)
     prompts, best = prior.clean(n, on.tasks, seed=on.seed), optimal_gd(prior, n, model.depth)
     rows = []
     for m in range(n + 1):
@@ -106,11 +116,12 @@ def likeness_to_descent(
     - `start_scale`, `start_cosine`: length along β* and cosine to it of w with no context
     - `best_scale`, `best_step`: c and αnL of the best descent
     """
+    _require_shortcuts(model, prior)
     prompts, L = prior.clean(n, on.tasks, seed=on.seed), model.depth
     best, beta = optimal_gd(prior, n, L), prior.direction
 
     def descend(scale: float, step: float) -> torch.Tensor:
-        return Descent(prior, L, step / (n * L), scale).learn(prompts.x, prompts.y)
+        return gradient_descent(prompts.x, prompts.y, scale * beta, [step / (n * L)] * L)
 
     w = model.learn(prompts.x, prompts.y)
     guess = best.scale, best.rate * n * L
@@ -140,6 +151,7 @@ def gain_from_context(
 
     That is the best zero-shot rule. Each prompt is asked 16 queries, and both answer the same ones.
     """
+    require_shortcut("this measurement", model, "forward_prefixes", "__call__", "forward")
     rng, lengths, asked = generator(on.seed), [model.n * i // 4 for i in range(5)], 16
     ours, rule = [], []
     for _ in range(-(-on.prompts // 100)):
@@ -197,6 +209,7 @@ def price_and_protection(
 
     Every row also has the `clean` accuracy on n examples, and the `short` one on a quarter of them.
     """
+    prior.require_usual("this measurement", "clean")
     prompts, price = prior.clean(n, on.prompts, seed=on.seed), dict[str, float]()
     for name, m in {"clean": n, "short": n // 4}.items():
         w = learner(prompts.x[:, :m], prompts.y[:, :m])

@@ -5,7 +5,8 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,14 @@ class Task:
         return DelayedSubmission(self)
 
 
-def _die_with_parent() -> None:
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start_worker(gpu: int | None) -> None:
+    """Take this GPU, and end when the parent does."""
+
     def watch() -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
@@ -45,21 +53,48 @@ def _die_with_parent() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
 
 
 def on_cores(tasks: Sequence[Task], workers: int) -> Iterator[Outcome]:
-    """Yield each job as it ends, with its error if it failed."""
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _die_with_parent)
+    """Yield each job as it ends, with its error if it failed. Workers take the GPUs in turn.
+
+    Each worker is a pool of its own, since a pool that loses a process fails all of its jobs.
+    """
+    gpus = torch.cuda.device_count() if any(task.job.device == "cuda" for task in tasks) else 0
+    waiting, context = iter(tasks), multiprocessing.get_context("spawn")
+    pools: dict[int, ProcessPoolExecutor] = {}
+    running: dict[Future[None], tuple[int, Job]] = {}
+
+    def give(slot: int, task: Task) -> None:
+        if slot not in pools:
+            gpu = slot % gpus if gpus else None
+            pools[slot] = ProcessPoolExecutor(1, context, _start_worker, (gpu,))
+        try:
+            running[pools[slot].submit(task)] = slot, task.job
+        except BrokenProcessPool:
+            pools.pop(slot).shutdown()
+            give(slot, task)
+
     try:
-        futures = {pool.submit(task): task.job for task in tasks}
-        for future in as_completed(futures):
-            yield futures[future], future.exception()
+        for slot, first in zip(range(workers), waiting, strict=False):
+            give(slot, first)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                (slot, job), error = running.pop(future), future.exception()
+                if isinstance(error, BrokenProcessPool):
+                    error = RuntimeError("its worker was killed, perhaps for lack of memory")
+                if task := next(waiting, None):
+                    give(slot, task)
+                yield job, error
     except BaseException:
         for worker in multiprocessing.active_children():
             worker.terminate()
         raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        for pool in pools.values():
+            pool.shutdown(cancel_futures=True)
 
 
 def on_submitit(
@@ -67,10 +102,14 @@ def on_submitit(
 ) -> Iterator[Outcome]:
     """The same through submitit, as one job array; `cluster` is "slurm" or "local"."""
     import submitit
+    from submitit.core import utils
 
     executor = submitit.AutoExecutor(logs, cluster=cluster, slurm_max_num_timeout=1000)
     executor.update_parameters(name="hijacklib", cpus_per_task=1, **parameters)
-    submitted = executor.submit_array(tasks)
+    try:
+        submitted = executor.submit_array(tasks)
+    except (utils.FailedJobError, utils.FailedSubmissionError) as error:
+        raise ValueError(f"the cluster refused the jobs: {str(error).strip()}") from error
     jobs = {handle.job_id: task.job for handle, task in zip(submitted, tasks, strict=True)}
     try:
         for handle in submitit.helpers.as_completed(submitted, poll_frequency=1):

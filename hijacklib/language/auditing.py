@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from .. import arguments, storage
+from ..modules import evaluating
 from . import audit_files, contexts, loading, packing, report, variants, verdict
 from .asking import Asker
 from .batches import score_facts
@@ -77,6 +78,7 @@ def audit(
         tqdm.write("\n".join([f"Read {len(facts)} facts", *notes]))
     if folder:
         audit_files.claim(folder)
+        storage.require_writable(folder)
     if endpoint is None:
         named = named_models(models, tokenizer, chat_template, trust_remote_code, revision)
         options = (device, dtype, trust_remote_code, revision)
@@ -174,7 +176,7 @@ def _local(
     ) -> Curves:
         return score_facts(Asker(model, tokenizer, protocol), facts, saved, label)
 
-    with loading.evaluating(model):
+    with evaluating(model):
         if not (model.config.is_encoder_decoder and model.can_generate()):
             loading.require_causal(model, name)
         if loading.context_limit(model) > 10**7:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from .. import arguments
+from ..modules import evaluating
 from . import packing
 from .facts import Fact
-from .loading import context_limit, evaluating
+from .loading import context_limit
 from .packing import Query
 from .probing import Probe, Protocol
 

@@ -1,0 +1,81 @@
+"""What the site offers for download: the library with its results, and notebooks for a class."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import jupytext
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell
+from sync import KERNEL
+
+from hijacklib.book import contents, exercises
+
+ROOT = Path(__file__).parents[1]
+WHEEL = f"hijacklib-{metadata.version('hijacklib')}-py3-none-any.whl"
+SOLUTION = re.compile(r"\n*:::\{admonition\} Solution\n.*?\n:::", re.DOTALL)
+
+
+def repository() -> str | None:
+    """The address that GitHub's workflow gives, if the book is being built there."""
+    server, name = (os.environ.get(f"GITHUB_{x}") for x in ("SERVER_URL", "REPOSITORY"))
+    return f"{server}/{name}" if server and name else None
+
+
+def requirement() -> str:
+    """What pip is to install: this commit, or the wheel that the site holds."""
+    if address := repository():
+        return f"hijacklib[notebooks] @ {address}/archive/{os.environ['GITHUB_SHA']}.zip"
+    return f"./{WHEEL}[notebooks]"
+
+
+def how_to_run() -> nbformat.NotebookNode:
+    """A cell for each notebook that leaves the repository."""
+    first = "In Colab, or wherever the library is missing, run this in a new cell first"
+    if not repository():
+        first = f"Put `{WHEEL}` from the book's page *Run it yourself* beside this notebook, and "
+        first += "run this in a new cell once"
+    return new_markdown_cell(
+        ":::{admonition} Run this chapter\n:class: dropdown\n"
+        f'{first}:\n\n```text\n%pip install "{requirement()}"\n```\n:::'
+    )
+
+
+def build_wheel(folder: Path) -> Path:
+    """From a copy, so that nothing left by an earlier build gets in."""
+    with tempfile.TemporaryDirectory() as copy:
+        for name in ("hijacklib", "chapters", "results"):
+            shutil.copytree(ROOT / name, Path(copy, name), ignore=shutil.ignore_patterns(".*"))
+        for name in ("pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy(ROOT / name, copy)
+        program = "import sys, setuptools.build_meta as x; x.build_wheel(sys.argv[1])"
+        command = [sys.executable, "-c", program, str(folder.resolve())]
+        subprocess.run(command, cwd=copy, check=True, stdout=subprocess.DEVNULL)
+    return folder / WHEEL
+
+
+def for_students(chapter: str) -> nbformat.NotebookNode:
+    """The chapter without outputs, and with a stub and a check in place of each solution."""
+    tasks, cells = iter(exercises.of(chapter)), []
+    for cell in jupytext.read(ROOT / "chapters" / f"{chapter}.py").cells:
+        if "hide-cell" in cell.metadata.get("tags", []):
+            task = next(tasks)
+            cells += [new_code_cell("from hijacklib.book import exercises")] * (task.number == 1)
+            cells += [new_code_cell(task.stub), new_code_cell(task.test)]
+        else:
+            cell.source = SOLUTION.sub("", cell.source)
+            cells.append(cell)
+    cells.insert(1, how_to_run())
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": KERNEL})
+
+
+def build_class(path: Path) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for chapter in filter(exercises.of, contents.CHAPTERS):
+            archive.writestr(f"{chapter}.ipynb", nbformat.writes(for_students(chapter)))

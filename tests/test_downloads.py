@@ -1,0 +1,103 @@
+"""What the site offers: a chapter with the library, and the notebooks for a class.
+
+conftest.py tries every stub and every solution in its chapter's own kernel.
+"""
+
+import os
+import subprocess
+import sys
+import zipfile
+from importlib import metadata
+
+import downloads
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+import torch
+from packaging.specifiers import SpecifierSet
+
+from hijacklib.book import contents, exercises, show
+
+
+def test_downloaded_chapters_run_in_an_empty_folder_from_the_wheel(tmp_path):
+    """The library's dependencies are this environment's; the library and its results are not."""
+    wheel, site, folder = downloads.build_wheel(tmp_path), tmp_path / "site", tmp_path / "empty"
+    zipfile.ZipFile(wheel).extractall(site)
+    folder.mkdir()
+    notebook = downloads.for_students("models")
+    first = exercises.of("models")[0]
+    next(cell for cell in notebook.cells if cell.source == first.stub).source += (
+        "\n" + first.solution
+    )
+    notebook.cells += nbformat.read(contents.FOLDER / "scorecard.ipynb", 4).cells
+    where = (
+        f"from hijacklib.book.findings import RESULTS; assert RESULTS.is_relative_to({str(site)!r})"
+    )
+    notebook.cells.append(nbformat.v4.new_code_cell(where))
+    client = nbclient.NotebookClient(notebook, store_widget_state=False)
+    client.execute(cwd=folder, env=os.environ | {"PYTHONPATH": str(site)})
+    said = [
+        x.outputs[0].data["text/markdown"] for x in notebook.cells if "exercises.check" in x.source
+    ]
+    assert said == ["> **Right.**", "> **Not yet:** `area` has no value yet."]
+    packed = {path.name for path in (site / "hijacklib/book/results").rglob("*.*")}
+    assert packed == {path.name for path in contents.RESULTS.rglob("*.*")}
+
+
+def test_the_class_gets_no_solution_and_no_task_needs_an_earlier_one(tmp_path):
+    downloads.build_class(tmp_path / "class.zip")
+    zipfile.ZipFile(tmp_path / "class.zip").extractall(tmp_path)
+    notebooks = sorted(tmp_path.glob("*.ipynb"))
+    assert len(notebooks) > 15
+    for path in notebooks:
+        cells = nbformat.read(path, 4).cells
+        assert not any("{admonition} Solution" in x.source or x.get("outputs") for x in cells)
+        code = [cell.source for cell in cells if cell.cell_type == "code"]
+        tasks = exercises.of(path.stem)
+        chapter = "\n".join(code[: code.index(tasks[0].stub)])
+        for task in tasks:
+            assert task.solution.splitlines()[-1] not in "\n".join(code[code.index(task.stub) :])
+            script = tmp_path / f"{path.stem}{task.number}.py"
+            script.write_text(f"{chapter}\n{task.given}{task.solution}\n{task.name}", "utf-8")
+    command = [sys.executable, "-m", "ruff", "check", "--select", "F821", *tmp_path.glob("*.py")]
+    check = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert check.returncode == 0, check.stdout
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [
+        (0.75, "Right"),
+        (torch.tensor(0.751, requires_grad=True), "Right"),
+        (0.77, "more than 1%"),
+        (np.nan, "more than 1%"),
+        ([0.75, 0.75], "shape"),
+        ("three quarters", "numbers"),
+    ],
+)
+def test_a_check_says_what_is_wrong(answer, told, monkeypatch):
+    said = []
+    monkeypatch.setattr(show, "text", said.append)
+    student = {"torch": torch, "t": torch.tensor([0.5**0.5]), "by_angle": answer}
+    assert exercises.check("data", 1, student) == (told == "Right") and told in said[0]
+    assert student["by_angle"] is answer
+
+
+def test_the_address_is_the_workflows(monkeypatch):
+    monkeypatch.delenv("GITHUB_REPOSITORY", raising=False)
+    assert downloads.requirement() == f"./{downloads.WHEEL}[notebooks]"
+    for name, value in {
+        "SERVER_URL": "https://example.org",
+        "REPOSITORY": "a/b",
+        "SHA": "1",
+    }.items():
+        monkeypatch.setenv(f"GITHUB_{name}", value)
+    assert "@ https://example.org/a/b/archive/1.zip" in downloads.how_to_run().source
+
+
+def test_every_pin_installs_on_the_oldest_python():
+    pins = (downloads.ROOT / "constraints.txt").read_text("utf-8").split()
+    for found in metadata.distributions():
+        if f"{found.name}=={found.version}" in pins:
+            assert "3.11.0" in SpecifierSet(found.metadata.get("Requires-Python", "")), found.name
