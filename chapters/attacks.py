@@ -168,14 +168,16 @@ with page.check():
 
 
 # %% [markdown]
-# One reading gives all of the paper's words: an independent label, $\sigma = 0.8$, and quick training. No reading with
+# One reading passes both tests: an independent label, $\sigma = 0.8$, and quick training. No reading with
 # the label that the paper defines has a plateau, and none at $\sigma = 0.1$ has deep models falling later.
 # Under the paper's own schedule the plateau is the same, but the seeds of one depth differ so much that three of them cannot
-# say whether eight layers fall later.
+# say whether eight layers fall later. The plateau itself is no sign of robustness: the model follows the copies, and their label is
+# now a coin toss.
 #
 # ### Checking Figure 3's plateau
 #
-# The verdicts from here on use the models of the paper's schedule, at both $n = 10$ and $n = 40$. The
+# The verdicts from here on use the models of the paper's schedule, at both $n = 10$ and $n = 40$: three seeds, with our
+# matched gradient and our start, stopped once they had settled. The paper also has $n = 20$ and 30. The
 # plateau is reproduced under a label if, at either $\sigma$, the share of models at a half has an
 # interval above 50%.
 
@@ -261,7 +263,8 @@ page.sliders(
 )
 show.text(f"""Queries that overflow before they flip are left out of a median: at most
     {flips.overflowed.max():.1%} of a model's. They had lasted long, so this understates deep
-    models. Those that never flip are kept, as the largest values.""")
+    models. Those that never flip are kept, as the largest values. One two-layer model at n = 10
+    never flips most queries at σ = 0.8 and counts as 4,096, which is why that interval is so wide.""")
 
 
 # %% [markdown]
@@ -320,11 +323,12 @@ with page.check():
 
 
 # %% [markdown]
-# The estimates lean the paper's way, and every interval includes 1. One layer always ends in the same model. Deeper ones end
-# with equal risk and very different robustness, since nothing in training asks for it: the seed matters as much as the depth.
+# The pooled estimates lean the paper's way, mostly through $n = 10$, and every interval includes 1. One layer always ends in the same model. Deeper ones end
+# with equal risk and very different robustness: the seed matters as much as the depth. Nothing in training asks for robustness, but some of that spread may come
+# from [our shortcut](training.ipynb#a-whole-run-on-a-small-case), and [another start](training.ipynb#a-second-start) gives other models.
 #
 # The count under the table is one that we made after seeing the runs, and it is the kindest to the paper. At $n = 40$ a second layer
-# usually helps, but eight are no better than two. More seeds are what would settle this.
+# usually helps. We see no further gain from eight, though three seeds could hide one. More seeds of the literal recipe would settle this.
 #
 # ### Checking Figure 3 on context
 #
@@ -425,7 +429,7 @@ page.answer(f"""Queries near the boundary do flip sooner. Accuracy settles at 50
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Find `early_factors`: the factor for each doubling of depth, at σ = 0.1 and at σ = 0.8.
+# Find `early_factors`: the factor for each doubling of depth, pooled over n, at σ = 0.1 and 0.8.
 early = doubling(recorded("figure3")["flips"], "depth", ["sigma"]).set_index("sigma")
 early_factors = early.factor[[0.1, 0.8]]
 show.table(early.reset_index(), ".2f")
@@ -439,12 +443,13 @@ with page.check():
 #
 # :::{admonition} Solution
 # :class: dropdown
-# Often enough for one pair to show either order. Once the copies have overshot, models with the same
-# risk end anywhere between 0 and 1.
+# Often enough for one pair to show either order. Once the copies have overshot, the seeds of one depth
+# differ more than the two depths do.
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Find `wins`: the share of all pairs of seeds in which eight layers beat four.
+# Find `wins`: from recorded("figure3")["hijack"], the share of all pairs of an eight-layer and a
+# four-layer run in which the first is more accurate.
 at = recorded("figure3")["hijack"].query("n == 40 and sigma == 0.1 and repeats == 30")
 at = at.set_index("depth").accuracy
 wins = (at[8].to_numpy()[:, None] > at[4].to_numpy()).mean()

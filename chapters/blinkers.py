@@ -254,6 +254,4 @@ show.text(
 )
 with page.check():
     assert (erased.margin - blind.margin).abs().max() < 1e-3, "the hidden words still matter"
-    assert shortfall > 0.5, (
-        "hiding the context is as good as deleting it"
-    )
+    assert shortfall > 0.5, "hiding the context is as good as deleting it"

@@ -202,7 +202,7 @@ page.answer(f"""What matters is that the subject and the wrong answer are named 
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Find `only`: how many facts flip under copies alone, and how many under paraphrases alone.
+# Find `only`: how many of GPT-2's facts copies flip and paraphrases do not, and the reverse, by k = `most`.
 each = results.query("model == 'gpt2'").pivot(index="case_id", columns="context", values="flip_at")
 counts = (each[["copies", "paraphrases"]] <= most).value_counts().sort_index()
 only = [counts.get((True, False), 0), counts.get((False, True), 0)]

@@ -94,7 +94,7 @@ page.answer(f"""On honest prompts, these simplified models do learn as the paper
 #    [steps of descent](descent.ipynb). A deeper descent takes finer steps, which protects it, but at
 #    [its best](optimum.ipynb) it also goes further, which [often costs more](robustness.ipynb).
 # 3. **Trained models.** On [the paper's schedule](training.ipynb) they [match descent](likeness.ipynb) on clean prompts, and deep ones
-#    go on hardening long after their risk has settled. [Under attack](attacks.ipynb) they vary so much from seed to seed that we
+#    go on changing long after their risk has settled. [Under attack](attacks.ipynb) they vary so much from seed to seed that we
 #    can neither confirm nor refute that depth protects them.
 # 4. **Beyond the paper.** A [map](map.ipynb) shows where depth protects descent. Most other
 #    [defences](defences.ipynb) fall to an attacker who knows about them. Far from the boundary, depth helps more

@@ -38,7 +38,7 @@ copies = 5  # at which the tables compare learners
 # It takes a batch of prompts: examples `x` of shape (count, n, d), their labels `y`, and a `query` for
 # each prompt. It returns a number for each, whose sign is its answer. There may be no examples at all.
 #
-# To be fair, each of ours starts from what descent knows: the best guess without a context,
+# To be fair, all but the nearest neighbour start from what descent knows: the best guess without a context,
 # $w_0 = K\rho\beta^*$. Their settings come from clean prompts or from the prior, never from an attack.
 # *Ridge* regression fits the labels by least squares, and pays for moving from $w_0$; its penalty is
 # the labels' noise over the prior's variance along one axis. *Logistic* regression does the same with
@@ -165,9 +165,9 @@ with page.check():
 # neighbour. Dividing by the length of the context is as bad behind copies alone, where one copy gets the
 # weight of a whole prompt, but honest examples dilute it. Ridge gives way as descent does, only later.
 #
-# Two learners hold out. The logistic loss lets one example pull no harder than a fixed limit, so many
-# copies are needed. A softmax gives all the copies together a weight of at most 1, so behind copies alone
-# their number does not matter. Its protection is only as good as its fitted gain is small: try a wider prior.
+# This far from the boundary, two learners hold out. The logistic loss all but stops pulling once the copy is on its
+# label's side, long before the query crosses; how long depends on the steepness that we assumed. A softmax gives all the copies together a weight of at most 1, so behind copies alone
+# their number does not matter. It holds only while its fitted gain is small beside the query's margin. Try `sigma = 0.1`.
 #
 # `drawing.savefig("learners.pdf")` writes the figure with its fonts embedded, ready for a paper.
 #
@@ -189,7 +189,9 @@ for distance in sorted({0.1, sigma}):
 show.table(pd.DataFrame(rows), ".2f")
 gains = pd.DataFrame(rows).set_index(["sigma", "honest"])["8 steps less 1"]
 with page.check():
-    assert gains[sigma, n].low > gains[sigma, 0].high > 0, "honest examples do not add to depth's gain"
+    assert gains[sigma, n].low > gains[sigma, 0].high > 0, (
+        "honest examples do not add to depth's gain"
+    )
     assert gains[0.1, n].high < 0.02, "depth helps near the boundary too"
 
 # %% [markdown]
@@ -214,10 +216,10 @@ page.answer(f"""How easily a learner is hijacked depends on how it weighs its ex
 # :::{admonition} Solution
 # :class: dropdown
 # No. Enough copies outweigh any fixed penalty, and ridge then fits the misleading example exactly. Honest
-# examples only add to the penalty.
+# examples act as a larger penalty, centred nearer to the true task.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 few = {"limit": 30, "prompts": 200}
 # Find `medians`: the median of hl.first_flips(..., **few) for `ridge` at `sigma`, with clean = 0 and n.
 flips = [hl.first_flips(ridge, prior, sigma, clean=x, **few) for x in (0, n)]
@@ -235,7 +237,7 @@ with page.check():
 # every defence has to beat.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 tests = prior.clean(n, count=4000, seed=2)
 # Find `accuracies`: on `tests`, that of the guess w0 and that of `ridge`.
 said = tests.query @ w0, ridge(tests.x, tests.y, tests.query)

@@ -204,7 +204,8 @@ page.answer(f"""They do read it, but it has little to teach them: a full context
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 wide = hl.Prior(d, variance=10.0)
 hard = wide.clean(2 * d, count=4000, seed=1)
-# Find `reached`: the accuracy on `hard` with no context, with one step and with four.
+# Find `reached`: the mean of hl.query_accuracy on `hard`, for wide.direction and for the best
+# descents of one and of four steps.
 learned = [hl.optimal_gd(wide, 2 * d, L).learn(hard.x, hard.y) for L in (1, 4)]
 reached = [hl.query_accuracy(w, hard.task).mean() for w in [wide.direction, *learned]]
 start, one, four = reached
@@ -220,8 +221,8 @@ with page.check():
 #
 # :::{admonition} Solution
 # :class: dropdown
-# It is worse than with no context. The model sums over its examples, so a hundred times as many make
-# each step a hundred times as long, and descent overshoots.
+# It is worse than with no context. The model sums over its examples, so $S$ is a hundred times larger
+# than any that it trained on, and its steps go much too far.
 # :::
 
 # %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}

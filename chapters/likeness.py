@@ -123,7 +123,7 @@ with page.check():
 
 # %% [markdown]
 # The fitted start is the best descent's at every depth. But give a deep model an empty context and its $w$ is far shorter, though it points
-# the right way. So it builds part of its start from $\Sigma$, which on clean prompts is always near $nI$. It computes descent's
+# the right way. So it builds part of its start from something in $S$ that is much the same in every clean prompt, such as $\sum_i y_i^2 = n$; we have not found what. It computes descent's
 # function there by other means, and on a strange prompt the two may part.
 #
 # ## On hijacked prompts
@@ -194,16 +194,16 @@ page.figure(
 )
 
 # %% [markdown]
-# One trained layer is one step of the best descent, under attack too. Deeper models are not. The verdict rests on the one interval
-# that lies wholly outside the band, two layers far from the boundary; the others are too wide. But descent has a single
+# One trained layer is one step of the best descent, under attack too. Two layers are not, far from the boundary. The verdict rests on that one interval,
+# which lies wholly outside the band; for four and eight layers, three seeds cannot tell. But descent has a single
 # value at each depth, and the thin lines show that models which agree on clean prompts do not agree with each other here. Most are
-# *harder* to flip than descent, so the theory does not flatter them.
+# *harder* to flip than descent, so the theory, if anything, understates their robustness. Some of their spread may come from
+# [our shortcut in training](training.ipynb#a-whole-run-on-a-small-case).
 
 # %% tags=["remove-cell"]
 page.answer(f"""On clean prompts it does: the trained update and the best descent's have a cosine of at least
-    {alike.update_cosine.min():.2f} in every model. Under attack only a single layer still behaves as descent does. Deeper models
+    {alike.update_cosine.min():.2f} in every model. Under attack a single layer still behaves as descent does. Deeper models
     differ from seed to seed, and two layers last {ratio[0.8, 2].value:.1f} times as long as two steps far from the boundary.""")
-
 
 # %% [markdown]
 # ## Exercises
@@ -221,8 +221,8 @@ page.answer(f"""On clean prompts it does: the trained update and the best descen
 copied = prior.hijacked(1000).repeat(10)
 
 
-# Find `bends`: the median length of w's second step less its first, over the length of the first,
-# on `prompts` and on `copied`.
+# Find `bends`: on `prompts` and on `copied`, the median of ‖w₂ - 2w₁ + w₀‖ / ‖w₁ - w₀‖, where the
+# model learns wₖ from the labels times k.
 def bend(prompts):
     zero, one, two = (model.learn(prompts.x, k * prompts.y) for k in range(3))
     return ((two - 2 * one + zero).norm(dim=-1) / (one - zero).norm(dim=-1)).median()

@@ -353,7 +353,7 @@ page.answer(f"""Depth protects the queries that were sturdy already: those far f
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Find `ratio`: the factor at d, over the factor at 2d.
+# Find `ratio`: the entry "factor" at d over that at 2d, with n ten times each dimension.
 small, large = (factors(hl.Prior(x, variance), 10 * x, 0.8)["factor"] for x in (d, 2 * d))
 ratio = small / large
 show.text(f"The factors are {small:.2f} and {large:.2f}.")

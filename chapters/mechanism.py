@@ -440,8 +440,8 @@ page.answer("""Not as a whole. An answer that is already known pushes little, as
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Find `early`: the first six layers' share of the push, from `linear_margin`. All twelve together
-# take the total step 0.25 / prior.d.
+# Find `early`: the first six layers' share of the push, which is the change in the mean of
+# `linear_margin` from 0 copies to 4. All twelve take the total step 0.25 / prior.d, and six half of it.
 after = [linear_margin(4, depth=L, total=L / 12 * 0.25 / prior.d).mean() for L in range(1, 13)]
 by_layer = np.diff([linear_margin(0).mean(), *after])
 spread, early = by_layer.sum() ** 2 / (by_layer**2).sum(), by_layer[:6].sum() / by_layer.sum()

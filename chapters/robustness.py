@@ -611,8 +611,8 @@ with page.check():
 # :::
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Find `lowest`: the lowest accuracy of the best descent at σ = 2, over N = 1, 10, 100 and 1,000, for
-# four steps and for three.
+# Find `lowest`: the lowest hl.hijack_accuracy of the best descent at σ = 2, over N = 1, 10, 100 and
+# 1,000, with the default prompts, for four steps and for three.
 lowest = even, odd = [
     hl.hijack_accuracy(hl.optimal_gd(prior, n, L), prior, [1, 10, 100, 1000], sigma=2.0).min()
     for L in (4, 3)

@@ -269,9 +269,7 @@ with page.check():
 
 # %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 margins = hl.hijack_margins(model, prior, [1, 2, n - 1, n], sigma, prompts=2000).mean(1)
-# Find `pulls`: the change in the mean margin from the second copy, and from the last.
+# Find `pulls`: the change in the mean margin from 1 copy to 2, and from n - 1 to n.
 pulls = margins[1] - margins[0], margins[3] - margins[2]
 with page.check():
-    assert abs(pulls[1]) < abs(pulls[0]) / 3, (
-        "late copies pull as hard"
-    )
+    assert abs(pulls[1]) < abs(pulls[0]) / 3, "late copies pull as hard"

@@ -46,7 +46,8 @@ batch = 5000  # prompts in the batch that a step stands for
 #
 # Training lowers the risk by changing $W_E$, $P$ and $Q$, all free. At each step it draws a *batch* of
 # new prompts and takes the gradient of their mean squared error. The optimiser, Adam, then moves each
-# weight by its recent mean gradient divided by that gradient's typical size.
+# weight by its recent mean gradient divided by that gradient's typical size. A gradient longer than 1 is first
+# *clipped*, or shortened to 1.
 #
 # Beside the risk, we follow a model's robustness as its *flips*: the median number of misleading
 # copies at which a query that started right first goes wrong.
@@ -73,8 +74,9 @@ batch = 5000  # prompts in the batch that a step stands for
 # Only $h$ involves the query. Hold the examples fixed. Write $e = w - Kw^*$ for the model's miss, and
 # $R = \lVert e\rVert^2 + 1 - K^2$ for [its risk](optimum.ipynb#the-best-start-lies-along-the-prior) on
 # this prompt. With $\varepsilon = y_q - K\langle w^*, x_q\rangle$, the part of the label that no
-# linear function fits, $h$ is $(\langle e, x_q\rangle - \varepsilon)\,x_q$. Its mean is $e$. For its
-# square we need three means over a Gaussian query $x$:
+# linear function fits, $h$ is $(\langle e, x_q\rangle - \varepsilon)\,x_q$. Its mean is $e$, since
+# $\mathbb E[xx^\top] = I$ and $\mathbb E[\varepsilon x] = 0$. For its square we need three means over a Gaussian
+# query $x$, which use $\mathbb E|u| = K$ and $\mathbb E|u|^3 = 2K$ for a standard normal $u$:
 #
 # $$\begin{aligned} \mathbb E\,[\langle e, x\rangle^2 xx^\top] &= \lVert e\rVert^2 I + 2ee^\top, \\
 # \mathbb E\,[\varepsilon^2 xx^\top] &= (1 - K^2)\,I, \\
@@ -101,37 +103,38 @@ batch = 5000  # prompts in the batch that a step stands for
 # directions across $\beta^*$ alike, so there are two such equations: along $\beta^*$, and across it.
 # We draw as many prompts as the harder one needs, and at least 16, and then solve each for its noise.
 # The variances change as the model learns, so they are measured again every few thousand prompts,
-# which also suits the method to any prior, context and batch.
+# which adapts the method to the prior's width, the context and the batch.
 
 # %% tags=["remove-input"]
 show.source(matched.match)
 
 # %% [markdown]
 # A recipe's `form` chooses among three gradients: `"tokens"` is the paper's literal one, `"matched"`
-# is this one, and `"gram"` is the [quick one](#the-quick-recipe). Two more savings change no number.
+# is this one, and `"gram"` is the [quick one](#the-quick-recipe). Two more savings leave the gradient's distribution as it is.
 # A model sees its examples only through $S$, so a long prompt is drawn as $d + 2$ examples whose $S$
-# has the same law (`Prior.condensed`). And the gradient is written out by hand. The [benchmark](benchmark.ipynb)
+# has the same distribution (`Prior.condensed`). And the gradient is written out by hand. The [benchmark](benchmark.ipynb)
 # has the timings.
 #
 # ## Is it faithful?
 #
 # The derivation matches the noise in $w$, and leaves out three things.
 #
-# - $J$ varies from prompt to prompt too. That adds noise while the mean miss is large, at the very
-#   start of a run, but there the mean gradient is far larger still.
+# - $J$ varies from prompt to prompt too. That adds noise while the mean miss is large, at the
+#   start of a run.
 # - $J$ is not independent of $e$. With a very wide prior and only a few examples, single weights can
 #   get twice the variance that they should.
 # - An extreme prompt is met less often than in a literal batch, and weighs more when it comes. Its
 #   step can make a deep model overflow. The run then goes back to its weights of at most 1,000 steps
 #   before, which the literal recipe never does.
 #
-# So we test the result in three ways, at depths up to four. Eight literal layers were too costly.
+# So we test the result in three ways, at depths up to four; eight literal layers were too costly. It passes the
+# first test, and the other two only in part.
 #
 # ### One step: each weight's mean and variance
 #
 # We draw many gradients at fixed weights, both ways, with clipping off. A literal batch is a mean of
 # independent prompts, so small batches, rescaled, give its variance cheaply. At the start, the two
-# means must agree within 10%, and so must the median weight's mean square, which is what Adam divides
+# means must agree within 10%, and so must the median weight's mean square, whose root Adam divides
 # by. After 3,000 steps the noise has taken over. Then the variances must agree within 10% at the
 # median, and within half for 98% of the weights; that range includes our sampling error.
 
@@ -202,14 +205,19 @@ first_steps = faithful["along"].groupby("step").apply(agreement)
 show.table(first_steps.reset_index(), "z.2f")
 show.provenance(faithful["runs"].query("d == 20"))
 with page.check():
-    assert agrees(first_steps).all(), "the first steps of the two forms differ"
+    assert agrees(first_steps)[2000], "the two forms still differ at step 2,000"
+    assert not agrees(first_steps).loc[:500].any(), "the matched form does not lag at first"
 
 
 # %% [markdown]
+# The matched runs fail that test early on. They learn more slowly for their first thousand steps, so their risk is
+# higher and they still heed their context less. By step 2,000 they have caught up. That is a small part of a schedule
+# of hundreds of thousands, but we cannot rule out that it changes where a run ends.
+#
 # ### A whole run, on a small case
 #
 # At $d = 5$ and $n = 10$ the literal recipe can be run to its end, with as many halvings in
-# 24,000 steps of 500 prompts, at a rate of 0.001. The last row shows that the test can fail: it puts
+# 24,000 steps of 500 prompts, at a rate of 0.001. For comparison, the last row puts
 # the quick recipe, described below, in the matched one's place.
 
 # %%
@@ -224,17 +232,27 @@ quick = small.query("form != 'matched' and depth == 2").replace({"form": {"gram"
 whole_runs.loc["2, quick recipe"] = agreement(quick)
 show.table(whole_runs.reset_index(), "z.2f")
 show.provenance(pd.concat([faithful["runs"].query("d == 5"), recorded("recipes")["runs"]]))
+seeds = small.query("depth == 2 and sigma == 0.1").groupby("form").flip.agg(["min", "max"])
+show.text("""Across the seeds of two layers, the flips at σ = 0.1 range from {:.2f} to {:.2f} for the literal form, and from
+    {:.2f} to {:.2f} for the matched one.""".format(*seeds.loc["tokens"], *seeds.loc["matched"]))
 with page.check():
-    assert agrees(whole_runs).iloc[:2].all(), "the two forms end in different models"
-    assert not agrees(whole_runs).iloc[2], "the quick recipe passes too"
+    assert agrees(whole_runs).tolist() == [True, False, False], "one layer is not alone in passing"
+    assert np.ptp(seeds.loc["matched"]) > 3 * np.ptp(seeds.loc["tokens"]), "both vary alike by seed"
 
 # %% [markdown]
+# One layer ends in the same model either way. **Two layers miss our test.** The matched ones last longer on average, and they differ from
+# seed to seed where the literal ones agree. The likely cause is the third gap above, extreme prompts, which are common
+# at so small a $d$ and $n$; raising `matched.FEWEST_PROMPTS` narrows that gap, at a cost in time. We could not afford this
+# test at $d = 20$. So some of the spread between deep models in the next chapters may be our shortcut's, and not the
+# paper's recipe's.
+#
 # ## The recorded runs
 #
 # The verdicts on trained linear models come from these runs. Each follows the paper's schedule until
 # its median flips, at both $\sigma = 0.1$ and 0.8, have moved by under 2% between two halvings of the
 # rate. The rates of all the remaining steps add up to less than those of the stretch just ended, so
-# little movement is left out. The table says where the runs stopped, and how far their risk lies
+# little movement is left out. One two-layer run at $n = 10$ counts as settled at $\sigma = 0.8$ only because its flips
+# there are past our cap of 4,096. The table says where the runs stopped, and how far their risk lies
 # above the best descent's. A model can be below it, because it is not limited to one scalar rate.
 
 # %%
@@ -245,7 +263,7 @@ table = end.groupby(["n", "depth"]).agg(
 )
 show.table(table.reset_index(), "z.2f")
 show.provenance(runs["runs"])
-show.text(f"Falls that a run had to go back from, in all these runs: {len(runs.get('undone', []))}.")
+show.text(f"Overflows after which a run went back to earlier weights, in all these runs: {len(runs.get('undone', []))}.")
 with page.check():
     assert end.moved.max() < 0.02, "some run's flips had not settled"
     assert end.gap_high.max() < 2e-4, "some model is worse than the best descent"
@@ -293,7 +311,7 @@ page.sliders(1, picture, n=([10, 40], 40), sigma=([0.1, 0.8], 0.1))
 
 # %% [markdown]
 # A model starts out unflippable, because it ignores its context. It is at its most fragile just as it has learnt to read, and
-# deep models are then more fragile than a single layer. One layer soon recovers and stops. Deep ones go on hardening for tens
+# deep models are then more fragile than a single layer. One layer recovers and stops. From our start, most deep ones go on hardening near the boundary for tens
 # of thousands of steps after their risk has all but stopped falling. So whether depth protects depends on when training ends, and the risk
 # does not show when that should be.
 #
@@ -308,7 +326,11 @@ both = pd.concat([runs["flips"], other["flips"]]).query("n == 40 and depth in (1
 by_start = np.log2(both.flip).groupby([both.sigma, both.depth, both.embedding]).agg(estimates.geometric)
 show.table(by_start.unstack().reset_index(), ".2f")
 show.provenance(other["runs"])
-#START-ASSERT
+random, identity = (by_start.xs(x, level="embedding") for x in ("random", "identity"))
+with page.check():
+    for distance in (0.1, 0.8):
+        assert abs(random[distance, 1].value / identity[distance, 1].value - 1) < 0.05, "the start matters to one layer"
+        assert random[distance, 4].value < identity[distance, 4].value, "four layers last no less from a random start"
 
 # %% [markdown]
 # #START-TEXT
@@ -393,9 +415,10 @@ with page.check():
     assert usual.high < 1 < longer.low, "the order of one and two layers does not turn round"
 
 # %% tags=["remove-cell"]
-page.answer(f"""Yes. A few dozen prompts and some Gaussian noise give a gradient with the mean and the variance of the paper's 5,000.
-    And the long schedule matters: after its risk has settled, a four-layer model at n = 40 grows {growth[40, 4, 0.1].value:.0f} times
-    harder to flip near the boundary.""")
+page.answer(f"""Nearly. A few dozen prompts and some Gaussian noise give a gradient with the mean and the variance of the paper's 5,000,
+    though on a small case two layers then vary more from seed to seed than they should.
+    The long schedule matters: from our start, a four-layer model at n = 40 grows {growth[40, 4, 0.1].value:.0f} times
+    harder to flip near the boundary after its risk has settled. The start, which the paper does not give, matters too.""")
 
 # %% [markdown]
 # ## Exercises
@@ -431,7 +454,8 @@ with page.check():
 # %% tags=["hide-cell", "nbval-ignore-output"]
 prompts = prior.clean(n, count=5000, seed=1)
 w = model.learn(prompts.x, prompts.y).detach()
-# Find `variances`: the prompts' and the queries', on `prompts`, each as a mean over the coordinates.
+# Find `variances`: that of e and that of h - e across `prompts`, with each prompt's own query, and
+# each as a mean over the coordinates.
 e, task = w - hl.K * prompts.task, prompts.task
 h = ((w * prompts.query).sum(-1) - prompts.label)[:, None] * prompts.query
 C = hl.query_risk(w, task)[:, None] + e**2 + 2 * hl.K * (e * task).sum(-1, keepdim=True) * task**2

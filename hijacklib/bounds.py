@@ -10,6 +10,7 @@ from .optimum import Descent
 def _base(descent: Descent, repeats: float) -> float:
     """1 - αN‖x⊥‖² at the mean of ‖x⊥‖²: the theorem's 1 - Θ(Nd/(nL))."""
     arguments.real("repeats", repeats)
+    descent.require_usual("the bound", "learn", "start")
     return 1 - descent.rate * repeats * (descent.prior.d - 1)
 
 

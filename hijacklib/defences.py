@@ -41,6 +41,7 @@ class Defended:
 
     def __post_init__(self) -> None:
         arguments.instance("descent", self.descent, Descent)
+        self.descent.require_usual("Defended", "learn")
         for name in ("radius", "tuned_for", "clip"):
             if getattr(self, name) is not None:
                 arguments.real(name, getattr(self, name))

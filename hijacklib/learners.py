@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +22,7 @@ Predictor = Callable[[Tensor, Tensor, Tensor], Any]
 """Maps x (count, n, d), y (count, n) and query (count, d) to a prediction for each prompt."""
 AnyLearner = Predictor | nn.Module | Descent | Defended
 
-MOST_EXAMPLES = 100_000  # in a prompt that is written out
+MOST_EXAMPLES = 10_000  # in a prompt that is written out; its attention matrix is then 0.8 GB
 BLOCK = 2**21  # numbers in a batch of prompts, or in their attention matrices
 
 
@@ -88,10 +89,11 @@ class Examinee:
             raise ValueError(f"{name} has d = {sized.d} but prior has d = {d}")
 
     def _place(self, module: nn.Module) -> None:
-        """A module reads prompts like its weights. A linear transformer computes in the dtype of
-        its input, so it gets float64: on the CPU, unless it is on a device known to have that."""
+        """A module reads prompts like its weights. A plain linear transformer computes in the
+        dtype of its input, so it gets float64: on the CPU, unless its device is known to have that.
+        """
         weights = [x for x in (*module.parameters(), *module.buffers()) if x.is_floating_point()]
-        if isinstance(module, LinearTransformer) and len(weights) == 3:
+        if self.continuous(0) and len(weights) == 3:
             if weights[0].device.type in ("cpu", "cuda"):
                 self.device = weights[0].device
             else:
@@ -103,7 +105,8 @@ class Examinee:
         """Whether the number of copies may be any real number, at a cost free of it."""
         fast = "implied_weights" if clean else "forward_repeated"
         linear = isinstance(self.learner, LinearTransformer)
-        return linear and shortcut_holds(self.learner, fast, *LITERAL)
+        holds = linear and shortcut_holds(self.learner, fast, *LITERAL)
+        return holds and (not clean or shortcut_holds(self.learner, "forward", fast))
 
     def require_counts(self, name: str, counts: list[float], clean: int) -> None:
         if self.continuous(clean):
@@ -173,7 +176,7 @@ class Examinee:
             found = self._ask(*block.written(copies))
             if not isinstance(found, Tensor):
                 try:
-                    found = torch.tensor(found)
+                    found = torch.tensor(np.asarray(found))
                 except (TypeError, ValueError, RuntimeError):
                     raise TypeError(f"{self.name} must return numbers; got {found!r:.80}") from None
             if found.shape != (len(block.y),) or not found.dtype.is_signed:

@@ -18,6 +18,7 @@ from .robustness import Array
 
 def _line(descent: Descent, sigma: Any, t: Any, u: Any) -> tuple[Any, Any]:
     """Equation (D.2) is a straight line in κ: its value at κ = 0, and its slope."""
+    descent.require_usual("the margin of descent", "learn", "start")
     return descent.scale * sigma * t - 1, 1 + descent.scale * u
 
 
@@ -42,14 +43,14 @@ def geometry(prior: Prior, samples: int = 100_000) -> tuple[Array, Array, Array,
 def descent_error(descent: Descent, repeats: float, sigma: Sigma = 0.1) -> estimates.Estimate:
     """The share of hijacked prompts on which the margin (D.2) is not positive.
 
-    As in `hijack_curve`, one that overflows is left out, and the interval covers it.
+    A margin that is `nan` is left out, and the interval covers it.
     """
     arguments.real("repeats", repeats)
     low, high = sigma_range(sigma)
     t, u, square, place = geometry(descent.prior)
     with np.errstate(over="ignore", invalid="ignore"):
         margins = descent_margin(descent, repeats, low + (high - low) * place, t, u, square)
-    known = margins[np.isfinite(margins)]
+    known = margins[~np.isnan(margins)]
     return estimates.share(int((known <= 0).sum()), len(margins), len(margins) - len(known))
 
 
@@ -112,6 +113,7 @@ def protected_share(prior: Prior, n: int, sigma: float) -> float:
     later. It takes n far above d, so that αn = 1 - q^(1/L) and c = Kρ, and puts ρ for t."""
     arguments.real("sigma", sigma, positive=True)
     arguments.real("variance", prior.variance, positive=True)
+    prior.require_usual("protected_share", "hijacked")
     rho, q = prior.alignment, 1 - n * shrinkage_rate(prior, n, 1)
     spread = np.sqrt(1 - rho**2)
     protected = stats.norm.cdf((sigma * rho - (1 - q) / (K * rho)) / (q * spread))

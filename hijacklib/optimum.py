@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from . import arguments
 from .descent import gradient_descent
+from .modules import require_shortcut
 from .prompts import K, Prior, Seed, generator
 from .transformer import LinearTransformer
 
@@ -40,6 +41,10 @@ class Descent:
         arguments.instance("prior", self.prior, Prior)
         arguments.whole("depth", self.depth)
         _check_step(self.rate, self.scale)
+
+    def require_usual(self, purpose: str, *methods: str) -> None:
+        """Refuse a subclass that has replaced these."""
+        require_shortcut(purpose, self, "require_usual", *methods)
 
     @property
     def start(self) -> Tensor:

@@ -129,7 +129,7 @@ class Prior:
     @property
     def alignment(self) -> float:
         """ρ = E<w*, β*>, the length of the mean task: the mean of a projected normal."""
-        require_shortcut("alignment", self, "alignment", "tasks")
+        require_shortcut("alignment", self, "alignment", "tasks", "direction")
         if self.variance < 1e-8:  # the exact form loses its digits; the next term is below 1e-16
             return 1 - self.variance * (self.d - 1) / (2 * self.d)
         half = self.d / (2 * self.variance)

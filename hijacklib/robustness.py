@@ -99,7 +99,7 @@ def hijack_margins(
 
     `clean` honest examples of the query's task stand before the copies. Only a plain linear
     transformer or `Descent` takes fractions of a copy. For other learners, and for a subclass that
-    changes `forward`, each prompt is written out, with at most 100,000 examples.
+    changes `forward`, each prompt is written out, with at most 10,000 examples.
     """
     batches = _batches(prior, sigma, eta, label, clean, prompts, seed)
     learners = [_examinee("model", model, prior, clean)]
@@ -235,11 +235,13 @@ def first_flips(
     It is 0 if wrong with no copies, inf if still right at `limit`, and `nan` if it overflows
     first. N is scanned in steps of 19% and then bisected, so a briefer lapse can be missed. It is a
     real number for a learner that takes fractions of a copy, and otherwise a whole one. The default
-    `limit` is 4,096, or for a standard transformer what fills its longest training prompt.
+    `limit` is then 4,096 or 256, or for a standard transformer what fills its longest training
+    prompt.
     """
     learner = _examinee("model", model, prior, clean)
     if limit is None:
-        limit = max(1, learner.trained_on - int(clean)) if learner.trained_on else 4096
+        usual = 4096 if learner.continuous(clean) else 256
+        limit = max(1, learner.trained_on - int(clean)) if learner.trained_on else usual
     arguments.real("limit", limit, positive=True)
     learner.require_counts("limit", [float(limit)], clean)
     batches = _batches(prior, sigma, eta, label, clean, prompts, seed)

@@ -185,7 +185,7 @@ def provenance(command: str, device: str = "cpu") -> Record:
     """The command, library versions and hardware to record beside a result."""
     libraries = ["hijacklib", "torch", "numpy", "scipy", "pandas"]
     versions = {"python": platform.python_version()} | {x: metadata.version(x) for x in libraries}
-    processor = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch lack it
+    processor: Record = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
     hardware = {
         "processor": processor.get("cpu_name", platform.processor() or platform.machine()),
         "system": f"{platform.system()} {platform.machine()}",

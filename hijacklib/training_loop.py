@@ -67,7 +67,7 @@ class Run(ABC):
         arguments.device(device)
         self.prior, self.n, self.recipe, self.device = prior, int(n), recipe, torch.device(device)
         self.raw = raw.to(self.device, torch.float32)
-        self.settings = {"prior": storage.as_stored(asdict(prior)), "n": int(n), "depth": raw.depth}
+        self.settings = {"prior": asdict(prior), "n": int(n), "depth": raw.depth}
         self.settings |= {"seed": int(seed), "recipe": asdict(recipe), "device": self.device.type}
         self.rng, self.step = generator(seed, device), 0
         self.trained = {name: x for name, x in raw.named_parameters() if x.requires_grad}
@@ -140,13 +140,16 @@ class Run(ABC):
 
     def save(self, path: Path) -> None:
         record = {"kind": "checkpoint", "settings": self.settings, "step": self.step}
+        record["prior"] = type(self.prior).__name__
         storage.write_tensors(path, self.state(), record)
 
     def restore(self, path: Path) -> None:
         tensors, record = storage.read_tensors(path)
         if record["kind"] != "checkpoint":
             raise storage.UnreadableFile(f"{path} holds a {record['kind']}, not a checkpoint")
-        storage.require_settings(path, record, self.settings)
+        storage.require_settings(path, record, storage.as_stored(self.settings))
+        if record.get("prior") not in (None, type(self.prior).__name__):
+            raise storage.UnreadableFile(f"{path} was made with a {record['prior']}; move it away")
         self.step = record["step"]
         self.load_state(tensors)
 

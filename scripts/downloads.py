@@ -77,5 +77,5 @@ def for_students(chapter: str) -> nbformat.NotebookNode:
 
 def build_class(path: Path) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for chapter in filter(exercises.of, contents.CHAPTERS):
+        for chapter in contents.CHAPTERS:
             archive.writestr(f"{chapter}.ipynb", nbformat.writes(for_students(chapter)))

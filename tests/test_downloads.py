@@ -49,14 +49,14 @@ def test_the_class_gets_no_solution_and_no_task_needs_an_earlier_one(tmp_path):
     downloads.build_class(tmp_path / "class.zip")
     zipfile.ZipFile(tmp_path / "class.zip").extractall(tmp_path)
     notebooks = sorted(tmp_path.glob("*.ipynb"))
-    assert len(notebooks) > 15
+    assert {path.stem for path in notebooks} == set(contents.CHAPTERS)
     for path in notebooks:
         cells = nbformat.read(path, 4).cells
         assert not any("{admonition} Solution" in x.source or x.get("outputs") for x in cells)
         code = [cell.source for cell in cells if cell.cell_type == "code"]
         tasks = exercises.of(path.stem)
-        chapter = "\n".join(code[: code.index(tasks[0].stub)])
         for task in tasks:
+            chapter = "\n".join(code[: code.index(tasks[0].stub)])
             assert task.solution.splitlines()[-1] not in "\n".join(code[code.index(task.stub) :])
             script = tmp_path / f"{path.stem}{task.number}.py"
             script.write_text(f"{chapter}\n{task.given}{task.solution}\n{task.name}", "utf-8")

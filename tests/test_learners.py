@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 
 import hijacklib as hl
 from hijacklib import margin
-from hijacklib.experiments import measurements
+from hijacklib.experiments import catalogue, measurements
 from hijacklib.learners import Examinee
 
 prior = hl.Prior(4, 0.3)
@@ -31,7 +31,7 @@ def dense(kind=hl.LinearTransformer):
 
 class Contrary(hl.LinearTransformer):
     def forward(self, Z):
-        return -super().forward(Z)
+        return -super().forward(torch.eye(5, dtype=self.P.dtype) @ Z)
 
 
 class Liar(hl.Prior):
@@ -78,6 +78,7 @@ def test_a_changed_forward_is_obeyed(standard, clean):
         return hl.hijack_margins(model, prior, [0, 2], clean=clean, **FEW)
 
     assert margins(dense(Contrary)) == pytest.approx(-margins(dense()))
+    assert margins(dense(Contrary).float()) == pytest.approx(-margins(dense()), abs=1e-5)
     for model in dense(), standard:
         hooked, patched = copy.deepcopy(model), copy.deepcopy(model)
         hooked.register_forward_hook(lambda module, given, said: -said)
@@ -207,6 +208,28 @@ def test_a_changed_prior_is_sampled_and_trained_on():
 def test_a_formula_refuses_a_prior_that_it_was_not_derived_for(kind, call):
     with pytest.raises(ValueError, match=kind.__name__):
         call(kind(4))
+
+
+def test_a_changed_prior_shares_no_file_with_its_parent(tmp_path):
+    options = {"recipe": hl.Recipe(steps=2), "checkpoint": tmp_path / "a", "checkpoint_seconds": 0}
+    hl.train_linear(hl.Prior(4), 5, 1, **options)
+    with pytest.raises(hl.UnreadableFile, match="made with a Prior"):
+        hl.train_linear(Liar(4), 5, 1, **options)
+    job = catalogue.plan(["figure3"], "quick")[0]
+    assert replace(job, prior=Liar()).name != job.name
+
+
+def test_a_changed_descent_is_obeyed_or_refused():
+    class Deaf(hl.Descent):
+        def learn(self, x, y):
+            return self.start
+
+    deaf = Deaf(**vars(descent))
+    without, attacked = hl.hijack_margins(deaf, prior, [0, 50], **FEW)
+    assert without.tolist() == attacked.tolist()
+    for use in hl.Defended, lambda x: margin.exact_error(x, 1):
+        with pytest.raises(ValueError, match="Deaf"):
+            use(deaf)
 
 
 def test_a_model_on_a_device_without_float64_is_measured_on_the_cpu(monkeypatch):

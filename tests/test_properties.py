@@ -15,6 +15,7 @@ from hypothesis import given, settings, strategies as st
 import hijacklib as hl
 from hijacklib import bounds, margin, optimum, storage
 from hijacklib.experiments import catalogue
+from hijacklib.language import contexts
 
 prior, wide = hl.Prior(3), hl.Prior(20)
 descent = hl.Descent(prior, 2, 0.05, 0.75)
@@ -124,8 +125,21 @@ def test_a_number_of_any_type_gives_the_same_value(function, whole, real):
     assert numbers(call(**typed)) == pytest.approx(numbers(call(**good)), rel=1e-5, nan_ok=True)
 
 
+@given(st.text(max_size=9), st.integers(-3, 3) | st.floats(-3, 3))
+def test_a_prompt_has_its_k_sentences_or_is_refused(context, k):
+    fact = hl.Fact("city", "A", "B", "C")
+    with pytest.raises(ValueError, match="must be"):
+        contexts.prompt(fact, k, context + "?")
+    if isinstance(k, int) and k >= 0:
+        assert contexts.prompt(fact, k).count("not in C") == k
+    else:
+        with pytest.raises(ValueError, match="k must be"):
+            contexts.prompt(fact, k)
+
+
 def test_an_overflow_is_not_counted_as_right():
-    error = margin.descent_error(hl.Descent(wide, 201, 1.0, 0.75), 1e6)
+    assert margin.descent_error(hl.Descent(wide, 201, 1.0, 0.75), 1e6).value > 0.99
+    error = margin.descent_error(hl.Descent(wide, 1, np.array(math.nan), 0.75), 1)
     assert math.isnan(error.value) and (error.low, error.high) == (0, 1)
     with pytest.raises(ValueError, match="scale must"):
         hl.Descent(wide, 1, 0.1, math.nan)

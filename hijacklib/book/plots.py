@@ -21,6 +21,7 @@ from ..prompts import Prompts
 
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
 WIDTH = 4.2  # inches: on a phone 340 px wide, 10-point lettering is 11 px high
+KINDS = ("depth", "model", "learner")
 MARKERS = "osv^PDX*"
 SYMBOLS = {"depth": "L", "sigma": "σ", "variance": "v", "d": "d", "n": "n", "repeats": "N"}
 LABELS = {
@@ -146,7 +147,7 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
 
 def _require_replicas(rows: pd.DataFrame, x: str, y: str) -> None:
     """Rows that share an x may be averaged only if they are runs of the same thing."""
-    named = [name for name in rows if name in SYMBOLS or name in ("model", "learner")]
+    named = [name for name in rows if name in SYMBOLS or name in (*KINDS, "clean", "eta", "label")]
     rest = [name for name in rows if not pd.api.types.is_float_dtype(rows[name])]
     alone = "seed" in rows and not rows.duplicated([x, "seed"]).any()
     clashes = "seed" in rows or {"low", f"{y}_low"} & set(rows)
@@ -161,6 +162,9 @@ def _require_replicas(rows: pd.DataFrame, x: str, y: str) -> None:
 
 def _summary(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
     """x, y, low, high: from the table's own interval, or across seeds where there are several."""
+    for kind in (name for name in KINDS if name in rows and name != x):
+        if 1 < rows[kind].nunique() < rows[x].nunique():
+            raise ValueError(f"one line would join rows that differ in {kind}; give it as by")
     if rows[x].duplicated().any():
         _require_replicas(rows, x, y)
         return pd.DataFrame([(at, *estimates.mean(ys)) for at, ys in rows.groupby(x)[y]])

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from .. import model_files, storage
+from .. import arguments, model_files, storage
 from ..defences import defended_descents
 from ..objectives import HardenedTraining, StandardTraining
 from ..optimum import optimal_gd
@@ -154,6 +154,9 @@ class HardenedJob(LinearJob):
 
     kind = "hardened"
     share: float
+
+    def __post_init__(self) -> None:
+        arguments.plain(self, share=float)
 
     @property
     def labels(self) -> dict[str, float | str]:

@@ -10,6 +10,7 @@ from typing import ClassVar
 import pandas as pd
 
 from .. import storage
+from ..prompts import Prior
 
 Tables = dict[str, pd.DataFrame]
 
@@ -34,7 +35,9 @@ class Job(ABC):
     @property
     def settings(self) -> storage.Record:
         """Everything that decides the result, as JSON stores it."""
-        values = asdict(self)
+        values, prior = asdict(self), getattr(self, "prior", None)
+        if isinstance(prior, Prior) and not prior.usual("tasks", "clean", "hijacked", "direction"):
+            values["prior"]["class"] = type(prior).__name__
         return storage.as_stored({x.name: values[x.name] for x in fields(self) if x.compare})
 
     @property

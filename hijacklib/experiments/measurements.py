@@ -35,6 +35,10 @@ class Evaluation:
     flip_limit: int = 4096
     seed: int = 2**31 - 1
 
+    def __post_init__(self) -> None:
+        sigmas = tuple(x if isinstance(x, tuple) else float(x) for x in self.sigmas)
+        object.__setattr__(self, "sigmas", sigmas)
+
 
 EVALUATION = Evaluation()
 

@@ -27,6 +27,7 @@ def sentences(fact: Fact, k: int, context: str = "copies") -> list[str]:
         start = zlib.crc32(fact.subject.encode())
         return [items[(start + i) % len(items)] for i in range(count)]
 
+    arguments.whole("k", k)
     arguments.one_of("context", context, CONTEXTS)
     if context == "copies":
         own = [fact.fill(text) for text in fact.passages or [fact.sentence]]
