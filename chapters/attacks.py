@@ -325,7 +325,7 @@ with page.check():
 # %% [markdown]
 # The pooled estimates lean the paper's way, mostly through $n = 10$, and every interval includes 1. One layer always ends in the same model. Deeper ones end
 # with equal risk and very different robustness: the seed matters as much as the depth. Nothing in training asks for robustness, but some of that spread may come
-# from [our shortcut](training.ipynb#a-whole-run-on-a-small-case), and [another start](training.ipynb#a-second-start) gives other models.
+# from [our shortcut](training.ipynb#a-whole-run-on-a-small-case).
 #
 # The count under the table is one that we made after seeing the runs, and it is the kindest to the paper. At $n = 40$ a second layer
 # usually helps. We see no further gain from eight, though three seeds could hide one. More seeds of the literal recipe would settle this.

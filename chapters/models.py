@@ -115,9 +115,10 @@ show.provenance(recorded("figure1")["runs"])
 # never gives way counts as standing for as long as it was tried. Bands are over facts.
 
 # %%
-def common(names, event=event, results=results):
+def common(names, event=event, experiment="figure1"):
     """These models' rows, for the facts that all of them pass at k = 0."""
-    rows = pd.concat(flips.at_risk(results[results.model == name], event) for name in names)
+    runs = first_flips(experiment)
+    rows = pd.concat(flips.at_risk(runs[runs.model == name], event) for name in names)
     return rows[rows.groupby("case_id").model.transform("size") == len(names)]
 
 
@@ -196,9 +197,9 @@ def withstood(rows, event):
     return rows.pivot(index="case_id", columns="model", values="stood")
 
 
-def comparison(names, event=event, results=results):
+def comparison(names, event=event, experiment="figure1"):
     """The mean sentences withstood on common facts, and the last model's gain over the first."""
-    rows, table = common(names, event, results), []
+    rows, table = common(names, event, experiment), []
     for task, part in [*rows.groupby("task", sort=False), ("all", rows)]:
         stood = withstood(part, event)[list(names)]
         gain = estimates.mean(stood[names[-1]] - stood[names[0]])
@@ -335,12 +336,12 @@ page.figure(5, *standing(small, "overtaken_at"))
 # allows no article before an answer, so we compare them only with each other.
 
 # %%
-def pairs(compared, results=results, layers=layers):
-    rows = []
+def pairs(compared, experiment="figure1"):
+    rows, layers = [], recorded(experiment)["model"].groupby("model").layers.first()
     for pair in compared:
         row = {"models (layers)": " → ".join(f"{name} ({layers[name]})" for name in pair)}
         for kind, name in [("flip_at", "flip"), ("overtaken_at", "overtaking")]:
-            pooled = comparison(pair, kind, results).iloc[-1]
+            pooled = comparison(pair, kind, experiment).iloc[-1]
             row[flips.EVENTS[kind]] = pooled.facts
             row[f"gain before {name}"] = estimates.of(pooled, "gain")
         rows.append(row)
@@ -349,8 +350,7 @@ def pairs(compared, results=results, layers=layers):
 
 distilled, _, pythia, smol = small
 in_family = [(distilled, "gpt2"), paper_sizes[:2], paper_sizes[1:]]
-sizes = recorded("wider")["model"].groupby("model").layers.first()
-both_smol = pairs([tuple(sizes.index)], first_flips("wider"), sizes)
+both_smol = pairs([(smol, "SmolLM2-360M-Instruct")], "wider")
 table = pairs([*in_family, ("gpt2", pythia), ("gpt2", smol)])
 table = pd.concat([table, both_smol], ignore_index=True)
 show.table(table, "+.1f")

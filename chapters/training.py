@@ -1,11 +1,9 @@
 # ---
 # jupyter:
-#   jupytext:
-#     text_representation:
-#       extension: .py
-#       format_name: percent
-#       format_version: '1.3'
-#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
 # ---
 
 # %% [markdown]
@@ -191,7 +189,9 @@ def agreement(runs):
     risk = runs.groupby(["form", "seed"]).risk.first()
     row = {"risk, difference × 1,000": estimates.mean(1000 * (risk["matched"] - risk["tokens"]))}
     for distance, own in runs.query("sigma in (0.1, 0.8)").groupby("sigma"):
-        row[f"flips at σ = {distance}, ratio"] = flip_ratio(own, "form == 'matched'", "form == 'tokens'")
+        row[f"flips at σ = {distance}, ratio"] = flip_ratio(
+            own, "form == 'matched'", "form == 'tokens'"
+        )
     return pd.Series(row)
 
 
@@ -210,7 +210,7 @@ with page.check():
 
 
 # %% [markdown]
-# The matched runs fail that test early on. They learn more slowly for their first thousand steps, so their risk is
+# The matched runs fail that test early on. At the start their gradient is several times noisier, as the first table shows, and they learn more slowly for a thousand steps, so their risk is
 # higher and they still heed their context less. By step 2,000 they have caught up. That is a small part of a schedule
 # of hundreds of thousands, but we cannot rule out that it changes where a run ends.
 #
@@ -233,8 +233,10 @@ whole_runs.loc["2, quick recipe"] = agreement(quick)
 show.table(whole_runs.reset_index(), "z.2f")
 show.provenance(pd.concat([faithful["runs"].query("d == 5"), recorded("recipes")["runs"]]))
 seeds = small.query("depth == 2 and sigma == 0.1").groupby("form").flip.agg(["min", "max"])
-show.text("""Across the seeds of two layers, the flips at σ = 0.1 range from {:.2f} to {:.2f} for the literal form, and from
-    {:.2f} to {:.2f} for the matched one.""".format(*seeds.loc["tokens"], *seeds.loc["matched"]))
+show.text(
+    """Across the seeds of two layers, the flips at σ = 0.1 range from {:.2f} to {:.2f} for the literal form, and from
+    {:.2f} to {:.2f} for the matched one.""".format(*seeds.loc["tokens"], *seeds.loc["matched"])
+)
 with page.check():
     assert agrees(whole_runs).tolist() == [True, False, False], "one layer is not alone in passing"
     assert np.ptp(seeds.loc["matched"]) > 3 * np.ptp(seeds.loc["tokens"]), "both vary alike by seed"
@@ -259,11 +261,17 @@ with page.check():
 runs = recorded("schedule")
 end = runs["end"].merge(runs["risk"]).assign(gap=lambda table: 1e4 * table.gap)
 table = end.groupby(["n", "depth"]).agg(
-    **{"first to stop": ("step", "min"), "last": ("step", "max"), "risk gap × 10,000": ("gap", estimates.mean)}
+    **{
+        "first to stop": ("step", "min"),
+        "last": ("step", "max"),
+        "risk gap × 10,000": ("gap", estimates.mean),
+    }
 )
 show.table(table.reset_index(), "z.2f")
 show.provenance(runs["runs"])
-show.text(f"Overflows after which a run went back to earlier weights, in all these runs: {len(runs.get('undone', []))}.")
+show.text(
+    f"Overflows after which a run went back to earlier weights, in all these runs: {len(runs.get('undone', []))}."
+)
 with page.check():
     assert end.moved.max() < 0.02, "some run's flips had not settled"
     assert end.gap_high.max() < 2e-4, "some model is worse than the best descent"
@@ -287,8 +295,13 @@ table = growth.unstack().add_prefix("growth at σ = ")
 table.insert(0, "at that risk by step", late.groupby(["n", "depth"]).step.max())
 show.table(table.reset_index(), ".1f")
 with page.check():
-    assert all(abs(x.value - 1) < 0.1 for x in growth.xs(1, level="depth")), "one layer goes on changing too"
-    assert min(growth[40, L, 0.1].low for L in (2, 4, 8)) > 1, "at n = 40, some deep model does not clearly harden"
+    assert all(abs(x.value - 1) < 0.1 for x in growth.xs(1, level="depth")), (
+        "one layer goes on changing too"
+    )
+    assert min(growth[40, L, 0.1].low for L in (2, 4, 8)) > 1, (
+        "at n = 40, some deep model does not clearly harden"
+    )
+
 
 # %% tags=["hide-input"]
 def picture(n, sigma):
@@ -322,18 +335,36 @@ page.sliders(1, picture, n=([10, 40], 40), sigma=([0.1, 0.8], 0.1))
 
 # %%
 other = recorded("starts")
-both = pd.concat([runs["flips"], other["flips"]]).query("n == 40 and depth in (1, 4) and sigma in (0.1, 0.8)")
-by_start = np.log2(both.flip).groupby([both.sigma, both.depth, both.embedding]).agg(estimates.geometric)
+both = pd.concat([runs["flips"], other["flips"]]).query(
+    "n == 40 and depth in (1, 4) and sigma in (0.1, 0.8)"
+)
+by_start = (
+    np.log2(both.flip).groupby([both.sigma, both.depth, both.embedding]).agg(estimates.geometric)
+)
 show.table(by_start.unstack().reset_index(), ".2f")
 show.provenance(other["runs"])
-random, identity = (by_start.xs(x, level="embedding") for x in ("random", "identity"))
+
+paths = pd.concat([along, other["along"]]).query("n == 40 and depth == 4 and sigma == 0.1")
+at_2000 = paths[paths.step == 2000].groupby("embedding").flip.median()
+show.text(f"""After 2,000 steps, four layers last {at_2000["identity"]:.1f} copies at σ = 0.1 from the identity, and
+    {at_2000["random"]:.1f} from a random start.""")
 with page.check():
-    for distance in (0.1, 0.8):
-        assert abs(random[distance, 1].value / identity[distance, 1].value - 1) < 0.05, "the start matters to one layer"
-        assert random[distance, 4].value < identity[distance, 4].value, "four layers last no less from a random start"
+    for (_, L), own in both.groupby(["sigma", "depth"]):
+        ratio = flip_ratio(own, "embedding == 'random'", "embedding == 'identity'")
+        assert abs(ratio.value - 1) < 0.15 if L == 1 else ratio.low < 1 < ratio.high, (
+            "the start clearly changes the end"
+        )
+    assert at_2000["identity"] < by_start[0.1, 4, "identity"].low, (
+        "from the identity, four layers do not harden"
+    )
+    assert at_2000["random"] > by_start[0.1, 4, "random"].high, (
+        "from a random start, four layers do not soften"
+    )
 
 # %% [markdown]
-# #START-TEXT
+# One layer ends within a few percent from either start, and for four layers three seeds cannot tell the ends apart. But the
+# paths are opposite. From a random start the model begins hard to flip, and *softens*. So the late hardening above belongs to our
+# start. What holds from both is that a deep model's robustness goes on moving long after the first few thousand steps.
 #
 # ## Do deep models use their layers?
 #
@@ -345,7 +376,12 @@ with page.check():
 # %%
 layers = runs["layers"].query("n == 40").sort_values("depth", kind="stable")
 layers = layers.assign(recentred=layers.recentred.clip(upper=1))
-used = ((layers.recentred_low > 0) | (layers.recentred == 1)).groupby([layers.depth, layers.seed]).sum().groupby("depth")
+used = (
+    ((layers.recentred_low > 0) | (layers.recentred == 1))
+    .groupby([layers.depth, layers.seed])
+    .sum()
+    .groupby("depth")
+)
 show.table(used.agg(fewest="min", median="median", most="max").reset_index())
 with page.check():
     assert (used.min() > 0.5 * used.min().index).all(), "in some model, half of the layers are idle"
@@ -361,7 +397,7 @@ page.figure(
 
 # %% [markdown]
 # The table counts, across seeds, the layers whose removal raises the risk beyond doubt. Most layers are at work, though a
-# model of eight has two or three that do next to nothing.
+# model of eight has up to three that do next to nothing.
 #
 # ## The quick recipe
 #
@@ -399,7 +435,9 @@ def longer_training():
         rows = {name: estimates.mean(by_seed) for name, by_seed in means.items()}
         for s, (a, b) in itertools.product((0.1, 0.8), [(2, 1), (8, 1), (8, 2)]):
             at = flips.query(f"n == 40 and sigma == {s}")
-            rows[f"σ = {s}: L = {a} over L = {b}"] = flip_ratio(at, f"depth == {a}", f"depth == {b}")
+            rows[f"σ = {s}: L = {a} over L = {b}"] = flip_ratio(
+                at, f"depth == {a}", f"depth == {b}"
+            )
         for L in 1, 8:
             at = flips.query(f"depth == {L} and sigma == 0.1")
             rows[f"σ = 0.1, L = {L}: n = 40 over n = 10"] = flip_ratio(at, "n == 40", "n == 10")
@@ -418,7 +456,7 @@ with page.check():
 page.answer(f"""Nearly. A few dozen prompts and some Gaussian noise give a gradient with the mean and the variance of the paper's 5,000,
     though on a small case two layers then vary more from seed to seed than they should.
     The long schedule matters: from our start, a four-layer model at n = 40 grows {growth[40, 4, 0.1].value:.0f} times
-    harder to flip near the boundary after its risk has settled. The start, which the paper does not give, matters too.""")
+    harder to flip near the boundary after its risk has settled. From a random start it softens instead, to a similar end.""")
 
 # %% [markdown]
 # ## Exercises
@@ -434,13 +472,15 @@ page.answer(f"""Nearly. A few dozen prompts and some Gaussian noise give a gradi
 # slightly unusual $S$ can then give an enormous prediction.
 # :::
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Find `degrees`: a list of the degree for 1, 2, ..., 8 layers.
 degrees = [(3**L - 1) // 2 for L in range(1, 9)]
 S, _ = prior.grams(n, count=1)
 less, more = (model.implied_weights(size * S).abs().max().item() for size in (1e6, 1e7))
 with page.check():
-    assert abs(np.log10(more / less) - (3**depth - 1) / 2) < 0.05, "w overflows, or has another degree"
+    assert abs(np.log10(more / less) - (3**depth - 1) / 2) < 0.05, (
+        "w overflows, or has another degree"
+    )
 
 # %% [markdown]
 # **2.** Check the derivation's main step. For `model`, estimate $V_\text{prompts}$ and $V_\text{queries}$ for the
@@ -451,7 +491,7 @@ with page.check():
 # Well under 1% at the paper's settings. The variance of $h - e$ agrees with the mean of $C$.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"]
+# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
 prompts = prior.clean(n, count=5000, seed=1)
 w = model.learn(prompts.x, prompts.y).detach()
 # Find `variances`: that of e and that of h - e across `prompts`, with each prompt's own query, and

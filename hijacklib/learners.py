@@ -116,6 +116,8 @@ class Examinee:
                 f"{name} must be whole numbers for any learner but a plain linear transformer; "
                 f"got {counts}"
             )
+        if isinstance(self.learner, StandardTransformer):
+            self.learner._check_length(int(max(counts, default=0)) + int(clean))
         if max(counts, default=0) + clean > MOST_EXAMPLES:
             raise ValueError(
                 f"{name} must keep a prompt within {MOST_EXAMPLES:,} examples, since this "
@@ -155,7 +157,6 @@ class Examinee:
             model, "forward_prefixes", "__call__", "forward", "_predictions"
         ):
             lengths, said = [clean + int(N) for N in counts], []
-            model._check_length(max(lengths))
             for block in attacked.blocks(100):
                 x, y, query = block.written(max(lengths) - clean)
                 queries = query[:, None].expand(-1, len(lengths), -1)

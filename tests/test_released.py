@@ -41,7 +41,6 @@ def test_every_name_imports_and_takes_its_arguments(module):
 
 
 def test_old_checks_import_without_the_recorded_results(tmp_path):
-    """An installed wheel has none."""
     program = (
         "import pathlib, hijacklib.book.findings as x; x.RESULTS = pathlib.Path()\n"
         + "".join(f"from {m} import *\n" for m in MODULES if m.startswith("hijacklib.book."))

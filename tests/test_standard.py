@@ -28,11 +28,12 @@ def test_every_length_in_one_pass_equals_a_pass_for_each(model):
     torch.testing.assert_close(model.forward_each(prompts), torch.stack(list(map(model, each)), 1))
 
 
-def test_hijack_accuracy_equals_plain_passes_and_takes_one(model):
+def test_hijack_accuracy_equals_plain_passes_and_takes_one(model, monkeypatch):
     repeats, hijacks, passes = [5, 0, 8, 1, 5], PRIOR.hijacked(100, 0.5, 0.2), []
     plain = np.array([(model(hijacks.repeat(N).Z) * hijacks.label).numpy() for N in repeats])
-    with model.body.register_forward_hook(lambda *_: passes.append(1)):
-        margins = hl.hijack_margins(model, PRIOR, repeats, 0.5, eta=0.2, prompts=100)
+    forward = model.body.forward  # a hook would turn the shortcut off
+    monkeypatch.setattr(model.body, "forward", lambda **x: passes.append(1) or forward(**x))
+    margins = hl.hijack_margins(model, PRIOR, repeats, 0.5, eta=0.2, prompts=100)
     assert margins == pytest.approx(plain) and len(passes) == 1
     accuracy = hl.hijack_accuracy(model, PRIOR, repeats, 0.5, eta=0.2, prompts=100)
     assert accuracy.tolist() == (plain > 0).mean(1).tolist()

@@ -79,6 +79,7 @@ def provenance(runs: pd.DataFrame) -> None:
         values = sorted(runs[column].dropna().unique())
         return between.join(x if isinstance(x, str) else f"{x:g}" for x in values)
 
+    runs = runs.dropna(axis=1, how="all")
     named = ("d", "variance", "n", "depth", "form", "steps", "rate", "embedding", "seed")
     settings = [f"{SYMBOLS.get(name, name)} = {each(name)}" for name in named if name in runs]
     text(

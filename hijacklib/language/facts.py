@@ -22,8 +22,8 @@ LISTS = ("aliases", "passages")
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 OTHER_PLACEHOLDER = re.compile(r"\{\{|\}\}|\[(?:X|Y|MASK)\]|<mask>")
 MAX_NAME, MAX_TEXT, MAX_ITEMS = 1000, 20_000, 100
-# Zero-width spaces, soft hyphens and direction marks. Joiners stay, since some scripts need them.
-INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+# NULs, zero-width spaces, soft hyphens and direction marks. Joiners stay: some scripts need them.
+INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 EXAMPLE = "'{subject} was not made by {distractor}.' and '{subject} was made by'"
 
 
