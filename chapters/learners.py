@@ -15,6 +15,8 @@
 # study of your own.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
+from functools import partial
+
 import pandas as pd
 import torch
 
@@ -55,7 +57,7 @@ def ridge(x, y, query, penalty=(1 - hl.K**2) / (hl.K**2 * doubt)):
     return ((w0 + move[..., 0]) * query).sum(-1)
 
 
-def logistic(x, y, query, steepness=4, steps=8):
+def logistic(x, y, query, steepness=4, steps=16):
     start, penalty = steepness / hl.K * w0[:, None], 1 / (steepness**2 * doubt)
     w, signed = start, x * y[..., None]
     for _ in range(steps):
@@ -87,7 +89,8 @@ def mean_attention(x, y, query):
 #
 # Any `torch.nn.Module` will do whose `forward` takes the prompt $Z$, with the query as its last
 # column. This one is a single softmax layer. The query attends to the examples that resemble it, and adds their
-# residuals to its first guess. We fit its three numbers on clean prompts.
+# residuals to its first guess. We fit its three numbers on clean prompts, and check that both
+# of our iterative fits have converged.
 
 # %%
 class SoftmaxLayer(torch.nn.Module):
@@ -115,10 +118,13 @@ def risk():
 
 search.step(risk)
 risk()
-first = training.x[:100], training.y[:100], training.query[:100]
+hardest = {"repeats": [0, 5, 40], "sigma": sigma, "clean": n, "prompts": 100}
+usual, longer = (
+    hl.hijack_margins(x, prior, **hardest) for x in (logistic, partial(logistic, steps=50))
+)
 with page.check():
     assert softmax.numbers.grad.abs().max() < 1e-3, "the softmax layer is not fitted yet"
-    assert (logistic(*first) - logistic(*first, steps=50)).abs().max() < 0.01, "Newton needs longer"
+    assert abs(usual - longer).max() < 0.01, "Newton's method needs more steps"
 
 # %% [markdown]
 # ## Attack them
@@ -186,7 +192,7 @@ for distance in sorted({0.1, sigma}):
         gain = hl.hijack_difference(descents[8], descents[1], prior, **attack).iloc[0]
         rows.append({"sigma": distance, "honest": clean} | each)
         rows[-1]["8 steps less 1"] = estimates.of(gain, "difference")
-show.table(pd.DataFrame(rows), ".2f")
+show.table(pd.DataFrame(rows), "z.2f")
 gains = pd.DataFrame(rows).set_index(["sigma", "honest"])["8 steps less 1"]
 with page.check():
     assert gains[sigma, n].low > gains[sigma, 0].high > 0, (
@@ -201,7 +207,7 @@ with page.check():
 # in a mixed context. Near the boundary, this many copies flip nearly every answer at every depth.
 
 # %% tags=["remove-cell"]
-page.answer(f"""How easily a learner is hijacked depends on how it weighs its examples: after {copies} copies,
+page.answer(f"""How easily a learner is hijacked depends on how it weighs its examples: after {copies} copies at σ = {sigma},
     a nearest neighbour is right on {alone.accuracy["nearest neighbour"]:.0%} of the queries, descent on
     {alone.accuracy["descent, 4 steps"]:.0%} and logistic regression on {alone.accuracy["logistic"]:.0%}.
     Beside {n} honest examples, eight steps of descent gain {100 * gains[sigma, n].value:.0f} points over one,

@@ -52,8 +52,7 @@ def offer_downloads() -> None:
     downloads.build_wheel(COPY)
     downloads.build_class(COPY / "class.zip")
     page = COPY / "chapters" / "running.md"
-    text = page.read_text("utf-8").replace("./hijacklib.whl[notebooks]", downloads.requirement())
-    page.write_text(text.replace("hijacklib.whl", downloads.WHEEL), "utf-8")
+    page.write_text(page.read_text("utf-8").replace("hijacklib.whl", downloads.WHEEL), "utf-8")
     if address := downloads.repository():
         config = yaml.safe_load((COPY / "_config.yml").read_text("utf-8"))
         config["repository"] = {"url": address, "branch": os.environ["GITHUB_SHA"]}

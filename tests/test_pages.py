@@ -116,8 +116,8 @@ def test_sliders_move_without_a_kernel(visit, name):
         assert all(first != last for first, last in zip(*seen, strict=True))
 
 
-def test_search_finds_each_of_the_papers_numbers_first(visit):
-    page = visit("search")
+def test_search_finds_each_of_the_papers_numbers_first(browser):
+    page = browser.new_page(offline=True)  # not `visit`: from a file, the excerpts cannot load
     for chapter, names in {
         "models": "Figure 1",
         "data": "Definition 3.1, Definition 3.2",
