@@ -57,7 +57,7 @@ def ridge(x, y, query, penalty=(1 - hl.K**2) / (hl.K**2 * doubt)):
     return ((w0 + move[..., 0]) * query).sum(-1)
 
 
-def logistic(x, y, query, steepness=4, steps=16):
+def logistic(x, y, query, steepness=4, steps=24):
     start, penalty = steepness / hl.K * w0[:, None], 1 / (steepness**2 * doubt)
     w, signed = start, x * y[..., None]
     for _ in range(steps):
