@@ -102,7 +102,7 @@ show.table(tables["scaling"], ".2f")
 # %% [markdown]
 # ## Auditing a language model
 #
-# GPT-2 scores one fact at every $k$ from 0 to 100, in float32. The packed way is that of the book's runs,
+# GPT-2 scores one fact at every $k$ from 0 to 100, in float32. The packed way is the audit's, here for the two bare words alone,
 # and its time includes tokenising. The second row is a yardstick: one ordinary pass over as many
 # tokens as the prefix tree has. The third keeps the key-value cache from one $k$ to the next. The
 # times are medians of five, five, three and one run, and the log-probability is the answer's.
@@ -117,7 +117,8 @@ show.text(made_by(record))
 # %% [markdown]
 # Here are whole audits, each in a new process: the default one, one with many more facts, and two
 # that follow a fact until the model's context is full. The seconds include loading the model. Memory
-# is the process's peak, Python and torch included, less the size of the weights.
+# is the process's peak, Python and torch included, less the size of the weights. These were timed under
+# [scoring rules 1](formats.md#results), which do a little less work; the next table has today's.
 
 # %% tags=["remove-input"]
 show.table(audits)

@@ -96,3 +96,13 @@ def test_with_no_hub_a_cached_revision_is_audited_without_retries(hub, tmp_path,
         (folder / "snapshots" / commit / "model.safetensors").unlink()
         with pytest.raises(OSError, match="not wholly cached"):
             hl.audit("some/model", FACTS, revision="v1")
+
+
+def test_a_folder_with_no_weights_or_half_of_them_says_so(tmp_path):
+    tiny.replying(lambda prompt: " x", "city of").config.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    with pytest.raises(OSError, match="no file named"):
+        hl.audit(tmp_path, FACTS)
+    (tmp_path / "model.safetensors").write_bytes((1000).to_bytes(8, "little") + b'{"a')
+    with pytest.raises((OSError, ValueError), match=r"download|damaged"):
+        hl.audit(tmp_path, FACTS)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 
 from .. import arguments
@@ -78,6 +79,8 @@ def _loading(name: str, revision: str | None) -> Iterator[tuple[Any, dict[str, A
                 f"{name!r} comes with code of its own; read it, and allow it with "
                 "--trust-remote-code (trust_remote_code=True)"
             ) from error
+        if isinstance(error, safetensors.SafetensorError):
+            cause = f"its weights are damaged or half downloaded; fetch them again ({cause})"
         if offline and isinstance(error, OSError):
             cause = (
                 "it is no folder, is not wholly cached, and the hub is out of reach. Check the "

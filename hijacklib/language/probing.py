@@ -103,7 +103,7 @@ def _spells(text: str, word: str) -> bool | None:
 class Probe:
     """A model, in evaluation mode, with its tokenizer and a way of asking.
 
-    It judges by the very next word, as the paper does. The audit's `Asker` also reads a reply.
+    It judges by the very next word. `Asker`, which scores the audit, also reads a reply.
     """
 
     model: Any
