@@ -54,7 +54,7 @@ show.table(pd.DataFrame(templates, columns=["task", "sentence", "question"]))
 # first $k$ where it continues with the distractor. A flip is the hijack proper. The paper speaks of
 # perturbing the output, which may mean either, so the verdict uses both.
 #
-# Small models know few facts in this strict sense. So we also compare the
+# Small models know few facts in this sense. So we also compare the
 # probabilities of the two words. A model *prefers* the answer if it is the likelier of the two at
 # $k = 0$, and the answer is *overtaken* at the first $k$ where the distractor is.
 #
@@ -238,9 +238,9 @@ with page.check():
     assert until_loss.low.min() > 0, "in some task, 36 layers do not lose facts later than 12"
 
 # %% [markdown]
-# Most of the gain comes with the step from 12 layers to 24. In some tasks the 24-layer model is
-# slightly ahead of the 36-layer one, but that is no evidence against the paper: no interval of that
-# step lies below zero. Over all tasks, 36 layers do flip later than 24; for losses we cannot tell.
+# Most of the gain comes with the step from 12 layers to 24. Over all tasks, 36 layers do flip later than 24; for
+# losses we cannot tell. Of the eight comparisons by task, one goes clearly against the paper: the 36-layer model
+# loses language facts sooner, though to third words, since it flips them later.
 
 # %%
 last_step = pd.concat(
@@ -248,7 +248,8 @@ last_step = pd.concat(
 )
 show.table(last_step[["event", "task", "gain", "low", "high"]], "+.1f")
 with page.check():
-    assert last_step.high.min() > 0, "somewhere 36 layers do clearly worse than 24"
+    worse = last_step[last_step.high < 0][["event", "task"]].to_numpy().tolist()
+    assert worse == [["lost_at", "language"]], "36 layers are not worse on language losses alone"
     flipping, losing = last_step.query("task == 'all'").low
     assert losing < 0 < flipping, "the pooled gain is not clear for flips alone"
 
