@@ -19,7 +19,7 @@
 # depth protects, because a deeper model takes finer steps. This book derives and runs that argument,
 # and comes with a tool to [audit your own model](audit.ipynb).
 
-# %% tags=["remove-input", "nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 from hijacklib.book.page import Page
 
 page = Page("index", globals())
