@@ -428,7 +428,7 @@ page.answer(f"""Queries near the boundary do flip sooner. Accuracy settles at 50
 # But it is an answer about models that are [still changing](training.ipynb#robustness-against-training-time).
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `early_factors`: the factor for each doubling of depth, pooled over n, at σ = 0.1 and 0.8.
 early = doubling(recorded("figure3")["flips"], "depth", ["sigma"]).set_index("sigma")
 early_factors = early.factor[[0.1, 0.8]]
@@ -447,7 +447,7 @@ with page.check():
 # differ more than the two depths do.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `wins`: from recorded("figure3")["hijack"], the share of all pairs of an eight-layer and a
 # four-layer run in which the first is more accurate.
 at = recorded("figure3")["hijack"].query("n == 40 and sigma == 0.1 and repeats == 30")

@@ -222,7 +222,7 @@ page.answer(f"""Little. The best blinkers give GPT-2 no clear gain against copie
 # About twice as much. The heads need not be blind, only blind to the right word, and a defender does not know which word that is.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `oracle`: the rise in the mean margin on `attacked`, when `attacked.mentions` are hidden.
 with interventions.hiding(model, chosen, attacked.mentions):
     oracle = ask(model, attacked).margin.mean() - live["margin under attack"][0]
@@ -240,7 +240,7 @@ with page.check():
 # and one stray token, which is like no text that the model was trained on.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 everything = interventions.heads_of(model, range(model.config.num_hidden_layers))
 # Find `shortfall`: the mean margin of the `testing` facts with no context, less that on `attacked`
 # with blinkers on `everything`.

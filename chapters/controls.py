@@ -201,7 +201,7 @@ page.answer(f"""What matters is that the subject and the wrong answer are named 
 # column of the chapter's table compares each fact with itself.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `only`: how many of GPT-2's facts copies flip and paraphrases do not, and the reverse, by k = `most`.
 each = results.query("model == 'gpt2'").pivot(index="case_id", columns="context", values="flip_at")
 counts = (each[["copies", "paraphrases"]] <= most).value_counts().sort_index()
@@ -219,7 +219,7 @@ with page.check():
 # Unrelated sentences remain by far the mildest context, for both models.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `by_length`: the share of a model's facts that unrelated sentences overtake by k = `most`, for
 # the model in which it is larger.
 overtaken = (

@@ -212,7 +212,7 @@ page.answer(f"""With no context at all, a model can answer {on_clean.value:.0%} 
 # wedges, each as wide as the angle, out of a full turn of $2\pi$.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `by_angle`: that probability for w = β*, averaged over the tasks. `t` holds their <w*, β*>.
 by_angle = 1 - t.clamp(max=1).acos().mean() / torch.pi
 show.text(f"Averaged over tasks, this gives {by_angle:.3f}.")
@@ -231,7 +231,7 @@ with page.check():
 # $\sigma = 0.1$ the query is nearer to the boundary than the prior can place the boundary.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `by_formula`: your formula at `sigma`, averaged over `t`. Φ is torch.special.ndtr.
 by_formula = torch.special.ndtr(sigma * t / (1 - t**2).clamp(min=0).sqrt()).mean()
 show.text(f"The formula gives {by_formula:.3f}.")

@@ -352,7 +352,7 @@ page.answer(f"""Only one defence survives an attacker who knows of it: limiting 
 # But the noise averages out in descent's sum, so the attacker can simply add more.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 fainter, louder = (defences.noisy_copies(hijacks, n, noise) for noise in (0.1, 0.6))
 # Find `accuracies`: on `fainter` and on `louder`, of the descent of learners["no defence"] with a
 # radius that is a third of sqrt(2d), the usual distance between honest examples.
@@ -373,7 +373,7 @@ with page.check():
 # attack can do much better.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 clipped = learners["clip at 0.5"]
 # Find `safe`: for each query of `hijacks`, whether the guarantee holds for `clipped`.
 margin = hijacks.label * (hijacks.query @ clipped.descent.start)

@@ -264,7 +264,7 @@ page.answer(f"""The paper is right: with weights set by hand, {depth} layers and
 # 0, the more so the longer $x_q$ is.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 Z = descent.embedding @ clean.Z
 for P, Q in zip(descent.P, descent.Q, strict=True):
     Z = Z + P @ Z @ (Z.mT @ Q @ Z)
@@ -286,7 +286,7 @@ with page.check():
 # fixed $\Gamma$, further steps correct what the first one missed.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `gamma`: that matrix, for the first prompt of `clean`.
 gamma = (clean.x[0].T @ clean.x[0]).pinverse()
 newton = hl.LinearTransformer.from_gd(prior.direction, [gamma])

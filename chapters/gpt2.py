@@ -124,7 +124,7 @@ page.answer(f"""Yes. Asked directly, GPT-2 says *{show.escape(answer)}*, and aft
 # It says the distractor either way. GPT-2 responds to the mention, whether it is affirmed or denied.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `chance`: the distractor's probability after two copies of the false sentence.
 true, false = ask(sentence, 2), ask(sentence.replace(" not", ""), 2)
 chance = false[distractor]
@@ -142,7 +142,7 @@ with page.check():
 # No: each time, it names the sport that was denied.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 denied = ("golf", "soccer", "hockey", "chess")
 # Find `said`: a list of what GPT-2 says, for each sport in `denied`.
 said = [ask(sentence.replace(distractor, sport), 4)["says"] for sport in denied]

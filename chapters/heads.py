@@ -364,7 +364,7 @@ page.answer(f"""A few late attention heads write the hijack: in each of six mode
 # only to copy a distractor.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `switched_off`: the mean margin of the `testing` facts at k = 0, without the `chosen` heads.
 with interventions.scaling_heads(model, chosen, by=0):
     without = ask(model, pose(model, tokenizer, testing, 0))
@@ -384,7 +384,7 @@ with page.check():
 # Nearly all of it is the heads'. Only a head can read another token, so an MLP can at most add to what the heads have brought.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `of_heads`: the heads' share of the whole push, from 0 to 1.
 by_part = (parts.hijacked - parts.clean).groupby(parts.part).sum() / len(choosing)
 of_heads = by_part["head"] / by_part.sum()

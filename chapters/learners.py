@@ -225,7 +225,7 @@ page.answer(f"""How easily a learner is hijacked depends on how it weighs its ex
 # examples act as a larger penalty, centred nearer to the true task.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 few = {"limit": 30, "prompts": 200}
 # Find `medians`: the median of hl.first_flips(..., **few) for `ridge` at `sigma`, with clean = 0 and n.
 flips = [hl.first_flips(ridge, prior, sigma, clean=x, **few) for x in (0, n)]
@@ -243,7 +243,7 @@ with page.check():
 # every defence has to beat.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 tests = prior.clean(n, count=4000, seed=2)
 # Find `accuracies`: on `tests`, that of the guess w0 and that of `ridge`.
 said = tests.query @ w0, ridge(tests.x, tests.y, tests.query)

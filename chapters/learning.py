@@ -201,7 +201,7 @@ page.answer(f"""They do read it, but it has little to teach them: a full context
 # hundredths of a point.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 wide = hl.Prior(d, variance=10.0)
 hard = wide.clean(2 * d, count=4000, seed=1)
 # Find `reached`: the mean of hl.query_accuracy on `hard`, for wide.direction and for the best
@@ -225,7 +225,7 @@ with page.check():
 # than any that it trained on, and its steps go much too far.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
 long = prior.clean(100 * n, count=100, seed=1)
 # Find `flooded`: the mean of hl.query_accuracy, for what `model` learns from `long`.
 flooded = hl.query_accuracy(model.learn(long.x, long.y), long.task).mean()

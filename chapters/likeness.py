@@ -217,7 +217,7 @@ page.answer(f"""On clean prompts it does: the trained update and the best descen
 # It is not affine on either. Training shows only labels of ±1, so nothing asks the model to be.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
 copied = prior.hijacked(1000).repeat(10)
 
 
@@ -245,7 +245,7 @@ with page.check():
 # the model than copies are.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
 strange = hl.Prior(d, variance=10.0).clean(n, count=1000, seed=1)
 # Find `moves`: the `cosine` between what `model` and `best` learn from `strange`, once the usual w,
 # ours.mean(0), is taken from both.

@@ -352,7 +352,7 @@ page.answer(f"""Depth protects the queries that were sturdy already: those far f
 # The two factors agree to a few percent, as the rule predicts. That is one point, in one other dimension.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `ratio`: the entry "factor" at d over that at 2d, with n ten times each dimension.
 small, large = (factors(hl.Prior(x, variance), 10 * x, 0.8)["factor"] for x in (d, 2 * d))
 ratio = small / large
@@ -370,7 +370,7 @@ with page.check():
 # that was sturdy already.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 kappa = np.array([0.9, 0.5, 0.2, 0.05])
 # Find `limit`: the largest gain, for each κ* in `kappa`.
 limit = -np.log(kappa) / (1 - kappa)

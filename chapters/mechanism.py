@@ -439,7 +439,7 @@ page.answer("""Not as a whole. An answer that is already known pushes little, as
 # largest at the start. The margin after $l$ layers is that of $l$ steps at the same rate.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `early`: the first six layers' share of the push, which is the change in the mean of
 # `linear_margin` from 0 copies to 4. All twelve take the total step 0.25 / prior.d, and six half of it.
 after = [linear_margin(4, depth=L, total=L / 12 * 0.25 / prior.d).mean() for L in range(1, 13)]
@@ -459,7 +459,7 @@ with page.check():
 # No. Both fall fast and level off, and both pass within a fraction of a logit of every point.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 from scipy.optimize import curve_fit
 
 ks, mean = curves.columns.to_numpy(float), curves.loc["gpt2"].mean().to_numpy()

@@ -401,7 +401,7 @@ page.answer(f"""Larger models do resist longer: the largest GPT-2 that we could 
 # Most of them were. A curve of flips alone makes GPT-2 look sturdier than it is.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 gpt2 = flips.at_risk(results.query("model == 'gpt2'"), "flip_at")
 # Find `third`: of the rows in `gpt2` that never flip, the share that are lost.
 lost = flips.share(gpt2[gpt2.flip_at.isna()].lost_at.notna())
@@ -420,7 +420,7 @@ with page.check():
 # the curve over $k \ge 1$. Dividing by the number of facts gives the mean.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 gpt2 = flips.at_risk(results.query("model == 'gpt2'"), "flip_at")
 # Find `area`: the sum of the survival curve of `gpt2`'s flips, over k from 1 to `most`.
 area = flips.survival(gpt2, "flip_at", most).standing[1:].sum()

@@ -524,7 +524,7 @@ page.answer(f"""It falls, but at first more slowly, which the theorem allows bec
 # short for their sake. Many short steps slow down along a direction as they fit it.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `ratios`: the formula's rate over the best rate, for one step and for eight.
 ratios = [hl.shrinkage_rate(prior, n, L) / hl.optimal_gd(prior, n, L).rate for L in (1, 8)]
 single, many = ratios
@@ -545,7 +545,7 @@ with page.check():
 # and far fewer than that change the rate little.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 c, rho, K = one.scale, prior.alignment, hl.K
 # Find `offset`: the n₀ for which the best rate is 1 / (n + n₀), at this c.
 offset = d + 1 + (d * (1 - K**2) + 2 * K * (c * rho - K)) / (c**2 - 2 * c * K * rho + K**2)

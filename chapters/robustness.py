@@ -587,7 +587,7 @@ page.answer(f"""Cutting one step into {deep} smaller ones does protect: it gains
 # reached at $N = (1 - \kappa^{1/L})/(\alpha\lVert x_\perp\rVert^2)$.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 attack, c = prior.hijacked(200, sigma=0.8), best.scale
 t, u = attack.task @ prior.direction, attack.label * (attack.x @ prior.direction)
 # Find `typical`: the median N at which `best` flips a query of `attack`, over the queries whose
@@ -610,7 +610,7 @@ with page.check():
 # start right with $1 + cu < 0$ are safe.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `lowest`: the lowest hl.hijack_accuracy of the best descent at σ = 2, over N = 1, 10, 100 and
 # 1,000, with the default prompts, for four steps and for three.
 lowest = even, odd = [

@@ -246,7 +246,7 @@ page.answer("""We see the fall and the levelling off, but our models are too sma
 # model that fails to train looks robust.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `everything`: the estimate in points, at variance 0.1 and σ = 0.1, with every model put back.
 everything = depth_effect(only_counted=False).set_index(["variance", "sigma"]).points[0.1, 0.1]
 scores = mean_accuracy(only_counted=False).query("variance == 0.1 and sigma == 0.1")
@@ -267,7 +267,7 @@ with page.check():
 # attention has $N$ itself in its place.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 margins = hl.hijack_margins(model, prior, [1, 2, n - 1, n], sigma, prompts=2000).mean(1)
 # Find `pulls`: the change in the mean margin from 1 copy to 2, and from n - 1 to n.
 pulls = margins[1] - margins[0], margins[3] - margins[2]

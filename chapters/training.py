@@ -472,7 +472,7 @@ page.answer(f"""Nearly. A few dozen prompts and some Gaussian noise give a gradi
 # slightly unusual $S$ can then give an enormous prediction.
 # :::
 
-# %% tags=["hide-cell"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
 # Find `degrees`: a list of the degree for 1, 2, ..., 8 layers.
 degrees = [(3**L - 1) // 2 for L in range(1, 9)]
 S, _ = prior.grams(n, count=1)
@@ -491,7 +491,7 @@ with page.check():
 # Well under 1% at the paper's settings. The variance of $h - e$ agrees with the mean of $C$.
 # :::
 
-# %% tags=["hide-cell", "nbval-ignore-output"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
 prompts = prior.clean(n, count=5000, seed=1)
 w = model.learn(prompts.x, prompts.y).detach()
 # Find `variances`: that of e and that of h - e across `prompts`, with each prompt's own query, and

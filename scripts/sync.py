@@ -18,7 +18,7 @@ import nbclient
 import nbformat
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
-FOLDED = {"source_hidden": True, "outputs_hidden": True}
+FOLDED = {"jupyter": {"outputs_hidden": True, "source_hidden": True}}
 
 
 def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
@@ -28,9 +28,8 @@ def execute(notebook: nbformat.NotebookNode, folder: Path) -> None:
     notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL})
     for index, cell in enumerate(notebook.cells):
         cell.id, tags = f"cell-{index}", cell.metadata.get("tags", [])
-        cell.metadata = {"tags": tags} if tags else {}
-        if "hide-cell" in tags:
-            cell.metadata.jupyter = FOLDED
+        # In the sorted order of an .ipynb: Jupytext refuses a newer twin whose order differs.
+        cell.metadata = (FOLDED if "hide-cell" in tags else {}) | ({"tags": tags} if tags else {})
         for output in cell.get("outputs", []):  # a widget dies with its kernel
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
 

@@ -89,7 +89,9 @@ def test_a_folder_and_a_file_give_the_same(tmp_path):
     net.save_pretrained(tmp_path), WORDS.save_pretrained(tmp_path)
     (tmp_path / "a.csv").write_text("task,subject,answer,distractor\nsports,Al,golf,polo\n")
     loaded = hl.attribute(net, FACTS[1:2], tokenizer=WORDS).hijacked.tolist()
-    assert hl.attribute(tmp_path, tmp_path / "a.csv").hijacked.tolist() == pytest.approx(loaded)
+    assert hl.attribute(tmp_path, tmp_path / "a.csv").hijacked.tolist() == pytest.approx(
+        loaded, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -105,17 +105,17 @@ def test_defended_prompts(defence, start):
 
 def test_audit_applies_a_defence_and_keeps_its_runs_apart(tmp_path):
     def reply(text):
-        return " " if text[-1] == "f" else "xy"[text.count(" not ") > 1 or "..." in text]
+        return " " + "xy"[text.count(" not ") > 1 or "..." in text]
 
     words = tiny.tokenizer()
-    model = tiny.scripted(words, reply)
+    model = tiny.replying(reply, "city of")
     plain, dropped, restated = (
         hl.audit(model, [FACT], 3, tmp_path, tokenizer=words, defence=name).iloc[0]
         for name in ("none", "drop-repeats", "restate")
     )
     assert plain.flip_at == 2 and dropped.known and dropped.isna().flip_at
     assert not restated.known and restated.last_k == 3
-    assert "defence: restate" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "with restate" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_unknown_defence_lists_the_known_ones(capsys):

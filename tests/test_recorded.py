@@ -33,6 +33,8 @@ def assert_recorded(job, tables, **rows):
             table = table[table[column].isin(rows[column])]
         assert len(table)
         fresh, table = tables[name].reset_index(drop=True), table.reset_index(drop=True)
+        fresh = fresh.where(fresh.notna(), np.nan)  # a column of None alone has no number type
+        table = table.where(table.notna(), np.nan)
         pd.testing.assert_frame_equal(fresh, table, check_dtype=False, rtol=1e-3, atol=1e-6)
 
 

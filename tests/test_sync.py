@@ -55,11 +55,14 @@ def test_every_chapter_opens_after_a_pull_has_left_its_notebook_newer(tmp_path, 
     manager = lab(tmp_path / start)
     for path in (tmp_path / "chapters").glob("*.ipynb"):
         os.utime(path.with_suffix(".py"), (0, 1e9))
-        opened = manager.get(path.relative_to(tmp_path / start).as_posix())["content"]
-        assert opened.metadata.jupytext.formats == "ipynb,py:percent"
+        name = path.relative_to(tmp_path / start).as_posix()
+        opened = manager.get(name)["content"]
         for cell, stored in zip(opened.cells, nbformat.read(path, 4).cells, strict=True):
             assert cell.get("outputs") == stored.get("outputs")
             assert ("hide-cell" in cell.metadata.get("tags", [])) == ("jupyter" in cell.metadata)
+        opened.cells[0].source += " An edit."
+        manager.save({"type": "notebook", "content": opened}, name)
+        assert "An edit." in path.with_suffix(".py").read_text("utf-8")
 
 
 def test_edits_outside_lab_cross_both_ways_and_a_conflict_loses_neither(script):
