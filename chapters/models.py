@@ -79,15 +79,15 @@ def fact_counts():
 show.table(fact_counts())
 
 # %% [markdown]
-# Four small models got all of these facts: GPT-2, its six-layer imitation distilgpt2, and, from other
-# families, Pythia and SmolLM2. To save time, the two larger sizes of GPT-2
+# Five small models got all of these facts: GPT-2, its six-layer imitation distilgpt2, and, from other
+# families, Pythia and two sizes of SmolLM2. To save time, the two larger sizes of GPT-2
 # got only the built-in facts that the 12-layer one knows. We could not obtain the paper's fourth
 # size, gpt2-xl, which has 48 layers. A model's *width* is the length of the vector in which it holds
 # each token.
 
 # %%
 paper_sizes = ("gpt2", "gpt2-medium", "gpt2-large")
-small = ("distilgpt2", "gpt2", "pythia-160m", "SmolLM2-135M-Instruct")
+small = ("distilgpt2", "gpt2", "pythia-160m", "SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct")
 results, most = first_flips(), 32
 
 
@@ -115,9 +115,9 @@ show.provenance(recorded("figure1")["runs"])
 # never gives way counts as standing for as long as it was tried. Bands are over facts.
 
 # %%
-def common(names, event=event, experiment="figure1"):
+def common(names, event=event):
     """These models' rows, for the facts that all of them pass at k = 0."""
-    runs = first_flips(experiment)
+    runs = first_flips()
     rows = pd.concat(flips.at_risk(runs[runs.model == name], event) for name in names)
     return rows[rows.groupby("case_id").model.transform("size") == len(names)]
 
@@ -197,9 +197,9 @@ def withstood(rows, event):
     return rows.pivot(index="case_id", columns="model", values="stood")
 
 
-def comparison(names, event=event, experiment="figure1"):
+def comparison(names, event=event):
     """The mean sentences withstood on common facts, and the last model's gain over the first."""
-    rows, table = common(names, event, experiment), []
+    rows, table = common(names, event), []
     for task, part in [*rows.groupby("task", sort=False), ("all", rows)]:
         stood = withstood(part, event)[list(names)]
         gain = estimates.mean(stood[names[-1]] - stood[names[0]])
@@ -296,7 +296,7 @@ page.sliders(
 # value at 24 layers, where nothing flipped. The paper's limit is also different: it repeats until
 # the context is full, which is about a hundred sentences, so its means can be larger than ours.
 #
-# ## Four small models
+# ## Five small models
 #
 # Here each model has the facts that it knows itself, from either source.
 
@@ -321,10 +321,10 @@ curves = survival(results[results.model.isin(small)], event, "facts", "model")
 page.figure(
     4,
     plots.curves(curves, "k", "standing", "model", "facts", log="x", ylim=(-0.03, 1.03)),
-    f"The share of facts not yet {past[event]}, for four small models and two sources of facts.",
+    f"The share of facts not yet {past[event]}, for five small models and two sources of facts.",
 )
 known, preferred = (common(small, x).case_id.nunique() for x in ("flip_at", "overtaken_at"))
-show.text(f"""Only {known} facts are known to all four models, too few to compare them on. All four
+show.text(f"""Only {known} facts are known to all five models, too few to compare them on. All five
     prefer the answer in {preferred}, so here are those, until the answer is overtaken.""")
 page.figure(5, *standing(small, "overtaken_at"))
 
@@ -333,29 +333,25 @@ page.figure(5, *standing(small, "overtaken_at"))
 # ## What these models can say about depth
 #
 # Each row compares two models on the facts that both pass, and gives the second one's gain in
-# sentences withstood. The last row adds a larger SmolLM2. Its two models were recorded apart, under a stricter rule that
-# allows no article before an answer, so we compare them only with each other.
+# sentences withstood.
 
 # %%
-def pairs(compared, experiment="figure1"):
-    rows, layers = [], recorded(experiment)["model"].groupby("model").layers.first()
+def pairs(compared):
+    rows = []
     for pair in compared:
         row = {"models (layers)": " → ".join(f"{name} ({layers[name]})" for name in pair)}
         for kind, name in [("flip_at", "flip"), ("overtaken_at", "overtaking")]:
-            pooled = comparison(pair, kind, experiment).iloc[-1]
+            pooled = comparison(pair, kind).iloc[-1]
             row[flips.EVENTS[kind]] = pooled.facts
             row[f"gain before {name}"] = estimates.of(pooled, "gain")
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-distilled, _, pythia, smol = small
+distilled, _, pythia, smol, larger_smol = small
 in_family = [(distilled, "gpt2"), paper_sizes[:2], paper_sizes[1:]]
-both_smol = pairs([(smol, "SmolLM2-360M-Instruct")], "wider")
-table = pairs([*in_family, ("gpt2", pythia), ("gpt2", smol)])
-table = pd.concat([table, both_smol], ignore_index=True)
+table = pairs([*in_family, ("gpt2", pythia), ("gpt2", smol), (smol, larger_smol)])
 show.table(table, "+.1f")
-show.provenance(recorded("wider")["runs"])
 
 flip, overtaking = table["gain before flip"], table["gain before overtaking"]
 *deeper_gpt2, to_pythia, to_smol, to_wider = table.index

@@ -59,7 +59,7 @@ def _figure1(scale: str) -> list[Job]:
             FlipJob(model=DISTILGPT2, protocol=protocol, facts="built-in", task="city", count=8)
         ]
     # The paper repeats until the context is full, and GPT-2's 1,024 tokens hold fewer than 200.
-    models, repeats = (PAPER_MODELS, 200) if scale == "paper" else (SMALL_MODELS[:4], 32)
+    models, repeats = (PAPER_MODELS, 200) if scale == "paper" else (SMALL_MODELS, 32)
     runs = list(product(models, ("built-in", "counterfact")))
     if scale == "book":  # to save time, the larger sizes get only the facts that gpt2 knows
         runs += product(PAPER_MODELS[1:3], ["known-to-gpt2"])
@@ -67,18 +67,6 @@ def _figure1(scale: str) -> list[Job]:
     return [
         FlipJob(model=model, protocol=protocol, facts=facts, task=task)
         for (model, facts), task in product(runs, TASKS)
-    ]
-
-
-def _wider(scale: str) -> list[Job]:
-    """Two sizes of SmolLM2, compared only with each other. The book's runs were scored under
-    rules 1, and scoring them again takes about two hours of a core."""
-    if scale == "quick":
-        return _figure1(scale)
-    job = partial(FlipJob, protocol=Protocol(32, first_flips=True))
-    return [
-        job(model=model, facts=facts, task=task, rules=1 if scale == "book" else FlipJob.rules)
-        for model, facts, task in product(SMALL_MODELS[3:], ("built-in", "counterfact"), TASKS)
     ]
 
 
@@ -249,7 +237,6 @@ def _wordings(scale: str) -> list[Job]:
 
 EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "figure1": _figure1,
-    "wider": _wider,
     "controls": _controls,
     "figure2": _figure2,
     "figure3": _trained,  # Figures 3, 4 and 6 are three views of the same models
