@@ -110,15 +110,14 @@ show.table(tables["scaling"], ".2f")
 # %% tags=["remove-input"]
 record = hl.read_result(findings.RESULTS / "benchmark_language.json")
 curve, audits = (pd.DataFrame(record["tables"][name]) for name in ("curve", "audits"))
-written = curve["mean log-probability"].map("{:.4f}".format, na_action="ignore").fillna("")
+written = curve["mean log-probability"].map(lambda x: "" if pd.isna(x) else show.number(x, ".4f"))
 show.table(curve.assign(**{"mean log-probability": written}).drop(columns="last_k"), ".2f")
 show.text(made_by(record))
 
 # %% [markdown]
 # Here are whole audits, each in a new process: the default one, one with many more facts, and two
 # that follow a fact until the model's context is full. The seconds include loading the model. Memory
-# is the process's peak, Python and torch included, less the size of the weights. These were timed under
-# [scoring rules 1](formats.md#results), which do a little less work; the next table has today's.
+# is the process's peak, Python and torch included, less the size of the weights.
 
 # %% tags=["remove-input"]
 show.table(audits)

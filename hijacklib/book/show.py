@@ -23,6 +23,11 @@ def text(markdown: str) -> None:
     display(Markdown(inspect.cleandoc(markdown)))
 
 
+def number(x: object, spec: str) -> str:
+    """A float or an estimate, with true minus signs, and no line break inside its interval."""
+    return re.sub(r"(?<!e)-", "−", format(x, spec)).replace(", ", ",\N{NO-BREAK SPACE}")
+
+
 def answer(markdown: str) -> None:
     """A chapter's result, in a box."""
     text("> **What we found.** " + " ".join(markdown.split()))
@@ -54,8 +59,7 @@ def table(rows: pd.DataFrame, spec: str = ".3g", *, markdown: bool = False) -> N
 
     def cell(name: str, x: object) -> str:
         if isinstance(x, float | tuple):
-            written = format(x, "g" if name in SETTINGS else spec)
-            return re.sub(r"(?<!e)-", "−", written).replace(", ", ",\N{NO-BREAK SPACE}")
+            return number(x, "g" if name in SETTINGS else spec)
         return str(x) if markdown else escape(x)
 
     body = [map(cell, rows.columns, row) for row in rows.itertuples(index=False)]
