@@ -180,7 +180,7 @@ def picture(layers, n, rate):
     prompt, w0, transformer, descent = both_machines(layers, n, rate)
     weights = "The transformer's weights are ({:.3f}, {:.3f}), and descent's ({:.3f}, {:.3f})."
     return plots.plane(prompt, {"the start": w0, "the transformer": transformer}), (
-        f"The boundary after {layers} layers, on {n} examples at the rate {rate}. "
+        f"The boundary after layer {layers}, on {n} examples at the rate {rate}. "
         + weights.format(*transformer, *descent)
     )
 

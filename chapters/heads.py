@@ -388,6 +388,7 @@ with page.check():
 # Find `of_heads`: the heads' share of the whole push, from 0 to 1.
 by_part = (parts.hijacked - parts.clean).groupby(parts.part).sum() / len(choosing)
 of_heads = by_part["head"] / by_part.sum()
-show.text(f"The heads push by {by_part['head']:.1f} and the MLPs by {by_part['mlp']:z.1f}.")
+show.text(f"""The heads push by {show.number(by_part["head"], "z.1f")} and the MLPs by
+    {show.number(by_part["mlp"], "z.1f")}.""")
 with page.check():
     assert of_heads > 0.75, "the heads give under three quarters of the push"

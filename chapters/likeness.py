@@ -189,8 +189,8 @@ style = {"log": "xy", "seeds": True, "beside": {"descent": "best descent"}}
 page.figure(
     2,
     plots.curves(attacked, "depth", "flip", panels="sigma", **style),
-    "The copies that flip the recorded models and the best descent, at n = 40, with a thin line "
-    "for each seed.",
+    "The copies that flip the recorded models and the best descent, at n = 40: geometric means, "
+    "with a thin line for each seed.",
 )
 
 # %% [markdown]

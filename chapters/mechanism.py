@@ -402,8 +402,8 @@ usual, finer, longer = (
     for r, total in [(1, 0.25), (4, 0.25), (4, 1.0)]
 )
 falls = each.fall.xs((1, 1), level=["by", "times"]).groupby("model").mean()
-show.text(f"""In descent of eight steps, cutting each in four changes the fall by {finer / usual - 1:+.1%},
-    and running each four times by {longer / usual - 1:+.0%}. The real models' unchanged falls are
+show.text(f"""In descent of eight steps, cutting each in four changes the fall by
+    {show.number(finer / usual - 1, "+.1%")}, and running each four times by {longer / usual - 1:+.0%}. The real models' unchanged falls are
     {" and ".join(f"{falls[x]:.1f} logits in {x}" for x in changed.model.unique())}.""")
 with page.check():
     assert finer < usual < longer, "the linear model does not behave as the theory says"

@@ -251,7 +251,8 @@ page.answer("""We see the fall and the levelling off, but our models are too sma
 everything = depth_effect(only_counted=False).set_index(["variance", "sigma"]).points[0.1, 0.1]
 scores = mean_accuracy(only_counted=False).query("variance == 0.1 and sigma == 0.1")
 scores = scores.merge(use[[*run, "counts"]]).groupby("counts").accuracy
-show.text(f"The estimate goes from {effect.points[0.1, 0.1]:+.1f} points to {everything:+.1f}.")
+show.text(f"""The estimate goes from {show.number(effect.points[0.1, 0.1], "+.1f")} points to
+    {show.number(everything, "+.1f")}.""")
 with page.check():
     assert effect.points[0.1, 0.1] < 0 < everything, "the sign does not change"
     assert scores.min()[False] > scores.max()[True], "the idle models are not the most robust"

@@ -114,7 +114,7 @@ def draw(top, width=1):
 
 def test_form_answers_what_is_typed_and_shows_mistakes(shown, controls):
     widgets.form(draw, top="1")
-    top, button = controls
+    top, button, _ = controls
     for typed, result in [("2", "&lt;2 by 1&gt;"), ("two", "could not convert")]:
         top.value = typed
         button.click()
@@ -124,9 +124,17 @@ def test_form_answers_what_is_typed_and_shows_mistakes(shown, controls):
 def test_sliders_compute_what_no_frame_holds(shown, controls):
     widgets.sliders(draw, {"top": ([1, 3], 2), "width": ([1, 5], 1)})
     assert re.findall(r'alt="&lt;(.*?)&', shown[1]) == ["1 by 1", "2 by 1", "3 by 1"]
-    top, width = controls
+    top, width, copy = controls
     top.value, width.value = 3, 5
     assert re.findall(r'alt="&lt;(.*?)&', shown[1]) == ["3 by 5"]
+    assert re.findall(r'alt="&lt;(.*?)&', copy.value) == ["3 by 5"]  # what a reopened tab shows
+
+
+def test_seeds_on_a_logarithmic_axis_have_a_band_that_stays_above_zero():
+    table = pd.DataFrame({"x": [1] * 3 + [2] * 3, "seed": [0, 1, 2] * 2, "y": [1.0, 10, 100] * 2})
+    (ax,) = plots.curves(table, "x", "y", log="y").axes
+    assert list(ax.lines[0].get_ydata()) == pytest.approx([10, 10])
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].min() > 0
 
 
 def test_a_readers_text_stays_text():

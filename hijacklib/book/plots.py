@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from torch import Tensor
 
 from .. import arguments, estimates
@@ -140,7 +140,8 @@ def _scale(ax: Axes, log: str, xs: pd.Series) -> None:
     if "y" in log:
         ax.set_yscale("log")
         low, high = ax.get_ylim()
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        ticks = LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,))
+        ax.yaxis.set_major_locator(ticks if high > 6 * low else MaxNLocator(4, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.yaxis.set_minor_locator(NullLocator())
 
@@ -160,14 +161,15 @@ def _require_replicas(rows: pd.DataFrame, x: str, y: str) -> None:
         )
 
 
-def _summary(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
+def _summary(rows: pd.DataFrame, x: str, y: str, geometric: bool) -> pd.DataFrame:
     """x, y, low, high: from the table's own interval, or across seeds where there are several."""
     for kind in (name for name in KINDS if name in rows and name != x):
         if 1 < rows[kind].nunique() < rows[x].nunique():
             raise ValueError(f"one line would join rows that differ in {kind}; give it as by")
     if rows[x].duplicated().any():
         _require_replicas(rows, x, y)
-        return pd.DataFrame([(at, *estimates.mean(ys)) for at, ys in rows.groupby(x)[y]])
+        mean = (lambda ys: estimates.geometric(np.log2(ys))) if geometric else estimates.mean
+        return pd.DataFrame([(at, *mean(ys)) for at, ys in rows.groupby(x)[y]])
     ends = [[f"{y}_low", f"{y}_high"], ["low", "high"], [y, y]]
     return rows[[x, y, *next(pair for pair in ends if pair[0] in rows)]]
 
@@ -193,7 +195,8 @@ def curves(
     a y axis of its own.
 
     Bands come from the columns `low` and `high`, or from the spread of rows that share an x, such
-    as seeds. Rows that differ in a setting, such as `depth`, are never averaged.
+    as seeds, whose mean is geometric on a logarithmic axis if all values are positive. Rows that
+    differ in a setting, such as `depth`, are never averaged.
     `.savefig("name.pdf")` on the result writes a PDF with its fonts embedded.
     """
     for column in filter(None, (x, y, by, panels, *(beside or {}))):
@@ -203,11 +206,12 @@ def curves(
     groups = _groups(table, panels)
     drawing, axes = _canvas(len(groups), same_scale)
     styles = _styles(by, [value for value, _ in _groups(table, by)])
+    geometric = "y" in log and not (table[y] <= 0).any()
     dashes = list(zip((beside or {}).items(), itertools.cycle(["--", ":", "-."])))
     for ax, (panel, part) in zip(axes, groups, strict=False):
         for value, rows in _groups(part, by):
             style = _style("depth", panel, 0) if panels == "depth" and not by else styles[value]
-            at, mean, low, high = _summary(rows, x, y).to_numpy(float).T
+            at, mean, low, high = _summary(rows, x, y, geometric).to_numpy(float).T
             ax.plot(at, mean, **style, markevery=0.05 if len(at) > 20 else None)
             ax.fill_between(at, low, high, color=style["color"], alpha=0.2, linewidth=0)
             if np.isnan(mean).any():  # a band needs neighbours
@@ -232,7 +236,7 @@ def curves(
         keys.append(Line2D([], [], color=colour, marker="o", markersize=4, label="measured"))
     keys += [Line2D([], [], color="black", ls=dash, label=text) for (_, text), dash in dashes]
     if shade:
-        keys.append(Line2D([], [], color="0.9", linewidth=8, label=shade[2]))
+        keys.append(Line2D([], [], color="0.9", lw=8, solid_capstyle="butt", label=shade[2]))
     return _finish(drawing, x, y, keys)
 
 

@@ -23,11 +23,13 @@ _MOVE = (
     "{ part.style.display = part.dataset.index == this.value ? '' : 'none'; })"
 )
 # In JupyterLab, show the live controls or their plain twins, never both. A widget whose kernel is
-# gone has no children, and would show an error message.
+# gone has no children, and would show an error message. A reopened tab gets its widgets back but
+# ignores updates to an output, so there a redrawn figure is shown from a copy in the widget.
 _ONE_SET = (
     "<style>.jp-OutputArea:has(.live-controls) .plain-controls, "
+    ".jp-OutputArea:has(.redrawn) .plain, "
     ".jp-OutputArea:has(.plain) .jupyter-widgets.jp-OutputArea-output:not(:has(*)) "
-    "{ display: none; }</style>"
+    "{ display: none; } .jp-OutputArea .redrawn { display: block !important; }</style>"
 )
 
 
@@ -43,8 +45,11 @@ def _show(
         except ValueError as error:
             body = f"<p>{html.escape(str(error))}</p>"
         shown.update(bundle(body), raw=True)
+        copy.value = f'<div class="redrawn jp-RenderedHTMLCommon" style="display:none">{body}</div>'
 
-    box = ipywidgets.VBox([*controls.values(), *filter(None, [button])]).add_class("live-controls")
+    copy = ipywidgets.HTML()
+    box = ipywidgets.VBox([*controls.values(), *filter(None, [button]), copy])
+    box.add_class("live-controls")
     display(box._repr_mimebundle_() | {"text/html": "<span></span>", "text/plain": ""}, raw=True)
     shown = display(bundle(plain), raw=True, display_id=True)
     if button:
