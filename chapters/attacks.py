@@ -251,11 +251,10 @@ medians = np.log2(flips.flip).groupby([flips.sigma, flips.n, flips.depth]).agg(e
 show.table(medians.loc[[0.1, 0.8]].unstack(0).add_prefix("σ = ").reset_index(), ".1f")
 
 # %% tags=["hide-input"]
-means = pd.DataFrame(medians.tolist(), medians.index, ["flip", "low", "high"]).reset_index()
 page.sliders(
     2,
     lambda sigma: (
-        plots.curves(means[means.sigma == sigma], "depth", "flip", "n", log="xy"),
+        plots.curves(flips[flips.sigma == sigma], "depth", "flip", "n", log="xy"),
         f"The copies that flip the models of the paper's schedule at σ = {sigma}, for two training "
         "contexts n: geometric means over the seeds. The vertical scale changes with σ.",
     ),

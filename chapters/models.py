@@ -117,8 +117,7 @@ show.provenance(recorded("figure1")["runs"])
 # %%
 def common(names, event=event):
     """These models' rows, for the facts that all of them pass at k = 0."""
-    runs = first_flips()
-    rows = pd.concat(flips.at_risk(runs[runs.model == name], event) for name in names)
+    rows = pd.concat(flips.at_risk(results[results.model == name], event) for name in names)
     return rows[rows.groupby("case_id").model.transform("size") == len(names)]
 
 

@@ -17,8 +17,8 @@
 from hijacklib.book import scorecard, show
 
 headlines, lemmas = (scorecard.table(scorecard.nearest(), headline) for headline in (True, False))
-show.answer(f"""{scorecard.summary(headlines).replace("claims", "headline claims")}
-    {scorecard.summary(lemmas).replace("claims", "lemmas")}""")
+show.answer(f"""{scorecard.summary(headlines, "headline claims")}
+    {scorecard.summary(lemmas, "lemmas")}""")
 
 # %% [markdown]
 # ## Headline claims

@@ -71,7 +71,7 @@ def table(
     return pd.DataFrame(rows, columns=["Claim", "The paper says", "We measured", "Verdict"])
 
 
-def summary(card: pd.DataFrame) -> str:
+def summary(card: pd.DataFrame, rows: str = "claims") -> str:
     kinds = card.Verdict.str.strip("*").str.replace(r"only when.*", "only when…", regex=True)
     counts = "; ".join(f"*{kind}*: {count}" for kind, count in kinds.value_counts().items())
-    return f"Of {len(card)} claims — {counts}."
+    return f"Of {len(card)} {rows} — {counts}."

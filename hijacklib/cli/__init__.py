@@ -82,7 +82,7 @@ def _reproduce_arguments(command: argparse.ArgumentParser) -> None:
     add("experiments", nargs="*", metavar="EXPERIMENT", help=f"{names} (all)")
     add("--scale", choices=SCALES, required=True, help="seconds, the book's runs, or the paper's")
     add("--out", type=Path, required=True, metavar="DIR", help="folder for the results")
-    add("--counterfact", type=Path, metavar="FILE", help="CounterFact, for figure1")
+    add("--counterfact", type=Path, metavar="FILE", help="CounterFact's JSON, for figure1")
     add("--dry-run", action="store_true", help="list the runs and estimate the time")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="where to run models (cpu)")
     add("--workers", type=_positive, help="jobs at a time (one a core or GPU; on Slurm, 256)")
