@@ -25,7 +25,11 @@ class CompiledJob(LinearJob):
     """A linear transformer that is measured along the way, and keeps its final weights."""
 
     kind = "compiled"
-    cpu_only = True
+
+    @property
+    def settings(self) -> storage.Record:
+        """A GPU meets the CPU's prompts, so it makes the same run."""
+        return super().settings | {"device": "cpu"}
 
     @property
     def labels(self) -> dict[str, float | str]:
@@ -38,7 +42,7 @@ class CompiledJob(LinearJob):
         # Each n and depth has a random stream of its own, so the grid's cells are independent.
         stream = 10_000 * self.seed + 100 * self.depth + self.n
         model = LinearTransformer(self.prior.d, self.depth)
-        return start_run(model, self.prior, self.n, stream, self.recipe)
+        return start_run(model, self.prior, self.n, stream, self.recipe, self.device)
 
     def finished(self, out: Path) -> bool:
         if self.path(out, "along.json").exists():
@@ -106,8 +110,11 @@ class CompiledJob(LinearJob):
 @functools.cache
 def _step_seconds(job: CompiledJob, step: int) -> float:
     run = job.start()
-    run.step = step
-    return min(timeit.repeat(run.advance, number=1, repeat=3))
+    times = []
+    for _ in range(3):
+        run.step = step
+        times.append(timeit.timeit(run.advance, number=1) / (run.step - step))
+    return min(times)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,12 @@
 - `_matched.py`: the form "matched", which only earlier results and programs need
 """
 
+import importlib.util
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeGuard, TypeVar
 
+import torch
 from torch import nn
 
 from .. import arguments, storage
@@ -21,7 +23,12 @@ from ..prompts import Device, Prior
 from ..standard import StandardTransformer
 from ..transformer import LITERAL, LinearTransformer
 from . import _sources
-from ._loop import Run as _Run, TrainingDiverged as TrainingDiverged, set_up as _set_up
+from ._loop import (
+    Run as _Run,
+    Setup as _Setup,
+    TrainingDiverged as TrainingDiverged,
+    set_up as _set_up,
+)
 from ._matched import MatchedTraining as MatchedTraining
 from ._recipe import (
     BOOK_RECIPE as BOOK_RECIPE,
@@ -64,7 +71,7 @@ def train(
     run = start_run(module, prior, n, seed, recipe, device)
     run.finish(progress, checkpoint, checkpoint_seconds)
     if run.raw is not module:
-        module.to(run.device).load_state_dict(run.model().state_dict())
+        module.to(device).load_state_dict(run.model().state_dict())
     module.zero_grad()
     return module
 
@@ -129,7 +136,7 @@ def start_run(
     """The run of `train` before its first step, with the fastest source that suits this module.
 
     Its `advance()` takes one step. `gradient()` only fills the `.grad` of the weights in `raw`, and
-    `model()` gives the model as it stands.
+    `model()` gives the model as it stands. On a GPU the form "compiled" takes up to 100 at once.
     """
     arguments.instance("module", module, nn.Module)
     if device is None:
@@ -140,6 +147,8 @@ def start_run(
     if _is_plain_linear(module):
         if recipe.form == "matched":
             run: _Run = MatchedTraining(prior, n, module.depth, seed, recipe, device, start=module)
+        elif recipe.form == "compiled" and setup.device.type == "cuda":
+            run = _compiled_on_gpu(module, setup)
         else:
             raw = _sources.linear_start(module, setup)
             run = _Run(raw, _sources.of_linear(raw, setup), setup)
@@ -163,6 +172,19 @@ def start_run(
             return _Run(module, _sources.of_standard(module, setup), setup)
         setup = replace(setup, recipe=replace(recipe, every_length=True))  # as the shortcut does
     return _Run(module, _sources.of_module(module, setup), setup)
+
+
+def _compiled_on_gpu(module: LinearTransformer, setup: _Setup) -> _Run:
+    if importlib.util.find_spec("cupy") is None:
+        raise ImportError(
+            "on a GPU the form 'compiled' needs CuPy: pip install cupy-cuda13x, or the package "
+            "for your version of CUDA"
+        )
+    from ._compiled.gpu import GpuRun
+
+    gpu = torch.cuda.current_device() if setup.device.index is None else setup.device.index
+    on_cpu = _set_up(setup.prior, setup.n, setup.seed, setup.recipe, "cpu")
+    return GpuRun(_sources.linear_start(module, on_cpu), on_cpu, gpu)
 
 
 def _is_plain_linear(module: nn.Module) -> TypeGuard[LinearTransformer]:

@@ -19,6 +19,7 @@ from ..prompts import Device, Prior, generator
 from ._recipe import Recipe, betas, stored
 
 MOST_FALLS = 10
+MOST_TRIES = 10
 
 
 class TrainingDiverged(RuntimeError):
@@ -130,7 +131,7 @@ class Run:
         gradient of a sound model. Such a batch is drawn again; ten in a row mean divergence.
         """
         self.adam.param_groups[0]["lr"] = self.recipe.rate_at(self.step)
-        for _ in range(10):
+        for _ in range(MOST_TRIES):
             if (loss := self.gradient()) is not None:
                 self.adam.step()
                 self.step += 1

@@ -15,7 +15,7 @@ class Recipe:
     "tokens".
 
     - "tokens" draws `batch` prompts with one query each, as the paper does.
-    - "compiled" is the same, many times faster. It needs Numba and runs on a CPU.
+    - "compiled" is the same, many times faster. It needs Numba, and on a GPU also CuPy.
     - "gram" draws S directly, averages over the query exactly, and measures P and Q in units of
       1/sqrt(nL).
     - "matched" imitates the mean and the noise of such a batch. Prefer `share_after`, which stays

@@ -52,7 +52,7 @@ def _over_lengths(errors: Callable[[int, int], Tensor], setup: Setup) -> Risk:
     return risk
 
 
-def _new_seed(setup: Setup) -> int:
+def new_seed(setup: Setup) -> int:
     return int(torch.randint(2**63 - 1, (), generator=setup.rng, device=setup.device))
 
 
@@ -76,7 +76,7 @@ def of_module(module: nn.Module, setup: Setup) -> Source:
         # Dropout draws from torch's global stream. Tie that to the run's, and put it back after.
         gpus = list(range(torch.cuda.device_count())) if setup.device.type == "cuda" else []
         with torch.random.fork_rng(gpus), in_mode(module, training=True):
-            seed = _new_seed(setup)
+            seed = new_seed(setup)
             torch.default_generator.manual_seed(seed)
             if gpus:
                 torch.cuda.manual_seed_all(seed)
@@ -185,20 +185,20 @@ def _compiled(raw: LinearTransformer, setup: Setup) -> Callable[[int], float]:
     prior, recipe = setup.prior, setup.recipe
     prior.require_usual("the form 'compiled', unlike 'tokens',", "clean", "tasks")
     if setup.device.type != "cpu":
-        raise ValueError(f"the form 'compiled' runs on a CPU; on {setup.device} use 'tokens'")
+        raise ValueError(f"the form 'compiled' cannot run on {setup.device}; use 'tokens'")
     if importlib.util.find_spec("numba") is None:
         raise ImportError(
             "the form 'compiled' needs Numba, which comes with hijacklib's extra 'compiled': "
             "pip install '.[compiled]' in a clone, or pip install numba"
         )
-    from ._compiled import step as compiled
-
     parameters = [raw.embedding, raw.P, raw.Q]
     E, P, Q = (x.detach().numpy() for x in parameters)  # views, which follow Adam's steps
 
     def gradient(step: int) -> float:
+        from ._compiled import step as compiled  # which a run on a GPU never needs
+
         batch = compiled.Batch(
-            key=_new_seed(setup),
+            key=new_seed(setup),
             n=setup.n,
             every_length=recipe.every_length,
             spread=prior.variance**0.5,

@@ -1,1 +1,1 @@
-"""The gradient of the form "compiled". Read `step`; `draws` and `lanes` serve it. Needs Numba."""
+"""The form "compiled". Read `step`; `draws` and `lanes` serve it. `gpu` is the same on a GPU."""
