@@ -141,5 +141,5 @@ def test_a_loaded_model_gives_the_logits_that_transformers_gives(tmp_path):
     plain.save_pretrained(tmp_path)
     ours = loading.load_weights(str(tmp_path), "cpu", "float32", trust_remote_code=False)
     tokens = torch.arange(20)[None]
-    assert isinstance(ours.transformer.h[0].mlp.act, torch.nn.GELU)
+    assert isinstance(ours.transformer.h[0].mlp.act, loading._Gelu)
     assert (ours(tokens).logits - plain(tokens).logits).abs().max() < 1e-4

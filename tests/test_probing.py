@@ -202,7 +202,8 @@ def test_each_control_changes_one_thing(task):
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_fast_products_give_the_plain_logits_and_leave_gradients_alone(family, monkeypatch):
-    monkeypatch.setattr("hijacklib.language.backends._products.IS_FASTER", True)
+    for name in "IS_AMD", "HAS_AVX512":
+        monkeypatch.setattr(f"hijacklib.language.backends._products.{name}", True)
     model, tokens = tiny.model(family), torch.arange(40).view(2, 20)
     with torch.no_grad():
         plain = model(tokens).logits

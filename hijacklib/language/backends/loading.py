@@ -172,14 +172,23 @@ def load_weights(
     return model.to(device).eval()
 
 
+class _Gelu(torch.nn.Module):
+    """GPT-2's activation, x (1 + tanh u) / 2, as x sigmoid(2u). A CPU finds that much sooner."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        scale = 2 * (2 / torch.pi) ** 0.5
+        twice_u = torch.addcmul(x.new_full((), scale), x, x, value=0.044715 * scale).mul_(x)
+        share = twice_u.sigmoid_()
+        return share * x if x.requires_grad else share.mul_(x)
+
+
 def _fuse_activations(model: Any) -> None:
-    """Transformers computes GPT-2's GELU in eight operations. Torch has the same formula in one."""
     from transformers.activations import NewGELUActivation
 
     for module in list(model.modules()):
         for name, child in module.named_children():
             if type(child) is NewGELUActivation:
-                setattr(module, name, torch.nn.GELU(approximate="tanh"))
+                setattr(module, name, _Gelu())
 
 
 def _with_adapter(model: Any, name: str, where: dict[str, Any]) -> Any:

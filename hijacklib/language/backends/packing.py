@@ -270,13 +270,17 @@ def _read_block(model: Any, block: list[Request], cache: Any, cached: list[int])
     paths = [[tree.add(q.prompt + word[:-1])[-len(word) :] for word in q.words] for q in queries]
     tips = [tree.add(query.prompt)[-1] for query in queries]
     wanted = sorted({*tips, *(node for words in paths for path in words for node in path)})
-    logits, row = tree.run(wanted), {node: i for i, node in enumerate(wanted)}
+    logs, row = tree.run(wanted).float(), {node: i for i, node in enumerate(wanted)}
+    likeliest = dict(zip(wanted, _likeliest(logs), strict=True))
+    for at_node in logs:  # in place, since a block's logits are large
+        at_node -= at_node.logsumexp(0)
 
     def reading(path: list[int], word: list[int]) -> Reading:
-        return _reading(logits[[row[node] for node in path]], word)
+        chosen = logs[[row[node] for node in path], word]
+        return Reading(chosen.tolist(), [likeliest[node] for node in path])
 
     readings = [list(map(reading, own, q.words)) for q, own in zip(queries, paths, strict=True)]
-    said = _continue(tree, block, tips, dict(zip(wanted, _likeliest(logits), strict=True)))
+    said = _continue(tree, block, tips, likeliest)
     return list(zip(block, readings, said, strict=True))
 
 
