@@ -15,7 +15,7 @@ PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) python -m pytest --numprocesses 2 --d
 .PHONY: book preview test test-paper test-pages test-install lint lab sync bench setup
 
 book: $(READY)
-	$(RUN) $(KEEP_MEMORY) python scripts/build.py
+	$(RUN) OMP_NUM_THREADS=1 $(KEEP_MEMORY) python scripts/build.py
 	@echo "Open file://$(CURDIR)/_build/html/index.html"
 
 preview: $(READY)

@@ -1,11 +1,10 @@
 """Build the book in _build/html, from a copy of the chapters that are run side by side."""
 
 import argparse
+import gc
 import os
 import re
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import jupytext
 import nbformat
 import shared_kernel
 import yaml
+from jupyter_book.cli.main import main as jupyter_book
 from sync import tidy
 
 from hijacklib.book.contents import FINDING, _numbers, order
@@ -21,7 +21,6 @@ from hijacklib.experiments.runners import usable_cores
 
 ROOT = Path(__file__).parents[1]
 COPY = ROOT / "_build" / "source"
-JUPYTER_BOOK = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
 SOLUTION = {"code_prompt_show": "Show the code that checks it", "code_prompt_hide": "Hide the code"}
 
 
@@ -60,10 +59,7 @@ def for_sphinx(path: Path, notebook: nbformat.NotebookNode) -> None:
     path.with_suffix(".py").unlink()
 
 
-def offer_downloads() -> None:
-    downloads.build_wheel(COPY)
-    downloads.build_class(COPY / "class.zip")
-    downloads.build_figures(COPY / "figures")
+def link_repository() -> None:
     if address := downloads.repository():
         config = yaml.safe_load((COPY / "_config.yml").read_text("utf-8"))
         config["repository"] = {"url": address, "branch": os.environ["GITHUB_SHA"]}
@@ -71,7 +67,7 @@ def offer_downloads() -> None:
         (COPY / "_config.yml").write_text(yaml.safe_dump(config), "utf-8")
 
 
-def build(run: bool) -> int:
+def build(run: bool) -> None:
     shutil.rmtree(COPY, ignore_errors=True)
     for folder in ("chapters", "_static"):
         shutil.copytree(ROOT / folder, COPY / folder, ignore=shutil.ignore_patterns(".*"))
@@ -79,22 +75,32 @@ def build(run: bool) -> int:
         shutil.copy(ROOT / file, COPY)
     last = COPY / "chapters" / "scorecard.ipynb"  # it reads the others
     others = sorted(set(last.parent.glob("*.ipynb")) - {last})
-    if run:
-        with ThreadPoolExecutor(min(usable_cores(), 6)) as pool:  # each kernel takes up to 1 GB
-            list(pool.map(run_chapter, others))
-        run_chapter(last)
+    with ThreadPoolExecutor(min(usable_cores(), 6)) as pool:  # each kernel takes up to 1 GB
+        tasks = [pool.submit(run_chapter, path) for path in others if run]
+        tasks.append(pool.submit(downloads.build_figures, COPY / "figures"))
+        tasks.append(pool.submit(downloads.build_wheel, COPY))
+        tasks.append(pool.submit(downloads.build_class, COPY / "class.zip"))
+        try:
+            for task in tasks:
+                task.result()
+            if run:
+                pool.submit(run_chapter, last).result()  # in a kernel that is already warm
+        finally:
+            pool.shutdown(cancel_futures=True)
     notebooks = {name: nbformat.read(last.with_stem(name), 4) for name in order()}
     downloads.link_figures(notebooks["figures"])
     numbers = _numbers()
     for name, notebook in notebooks.items():
         renumber(notebook, numbers.get(name, 0))
         for_sphinx(last.with_stem(name), notebook)
-    offer_downloads()
+    link_repository()
     strict = ["--all", "--warningiserror", "--keep-going", "--quiet"]
-    return subprocess.call([*JUPYTER_BOOK, "build", COPY, "--path-output", ROOT, *strict])
+    gc.freeze()  # looking for garbage among torch's and Sphinx's objects would double the time
+    gc.disable()
+    jupyter_book(["build", str(COPY), "--path-output", str(ROOT), *strict])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stored", action="store_true", help="use the outputs that are stored")
-    raise SystemExit(build(run=not parser.parse_args().stored))
+    build(run=not parser.parse_args().stored)
