@@ -57,14 +57,23 @@ def geometric(logs: ArrayLike) -> Estimate:
     return Estimate(*np.exp2(mean(logs)))
 
 
+def _wilson(hits: int, total: int) -> tuple[float, float]:
+    """The two shares from which the observed one is Z95 standard errors away."""
+    if not 0 <= hits <= total or total < 1 or hits % 1 or total % 1:
+        raise ValueError(f"{hits} of {total} cases is no share")
+    middle = (hits + Z95**2 / 2) / (total + Z95**2)
+    half = Z95 * np.sqrt(hits * (total - hits) / total + Z95**2 / 4) / (total + Z95**2)
+    return 0 if hits == 0 else middle - half, 1 if hits == total else middle + half
+
+
 def share(hits: int, total: int, unknown: int = 0) -> Estimate:
     """The share of hits among the known cases, with Wilson's interval.
 
     `unknown` of the `total` cases could not be scored. The interval covers both extremes: all
     of them misses, and all of them hits.
     """
-    low = stats.binomtest(hits, total).proportion_ci(method="wilson").low
-    high = stats.binomtest(hits + unknown, total).proportion_ci(method="wilson").high
+    low, _ = _wilson(hits, total)
+    _, high = _wilson(hits + unknown, total)
     value = hits / (total - unknown) if unknown < total else np.nan
     return Estimate(value, float(low), float(high))
 

@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import functools
 import re
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ COMPUTING = sorted(set(NAMES) - {"index", "figures", "scorecard", "benchmark"})
 FOLDED = {"hide-input", "remove-input", "remove-cell"}
 
 
+@functools.cache
 def cells(name, suffix="py"):
     notebook = jupytext.read(CHAPTERS / f"{name}.{suffix}")
     return [(c.cell_type, c.source, c.metadata.get("tags", [])) for c in notebook.cells]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from hijacklib import estimates
 
@@ -26,3 +27,15 @@ def test_resampling_keeps_rows_whole_and_samples_apart():
 
 def test_the_median_of_a_hundred_lies_between_the_tables_40th_and_61st():
     assert estimates.median(np.arange(100, 0, -1)) == (50.5, 40, 61)
+
+
+@pytest.mark.parametrize("hits, total", [(0, 1), (0, 9), (3, 7), (40, 40), (9_999, 10_000)])
+def test_a_share_has_scipys_wilson_interval(hits, total):
+    expected = stats.binomtest(hits, total).proportion_ci(method="wilson")
+    assert estimates.share(hits, total)[1:] == pytest.approx(tuple(expected), abs=1e-12)
+
+
+@pytest.mark.parametrize("hits, total", [(0, 0), (-1, 5), (6, 5), (0.5, 5)])
+def test_an_impossible_share_is_refused(hits, total):
+    with pytest.raises(ValueError, match="no share"):
+        estimates.share(hits, total)

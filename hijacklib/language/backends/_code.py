@@ -45,9 +45,11 @@ def _own_file(module: object) -> Path | None:
     is left out, since it also holds the audit's own settings."""
     if not inspect.ismodule(module):
         return None
-    name, path = vars(module).get("__name__", ""), Path(vars(module).get("__file__") or "")
-    is_own = name.partition(".")[0] not in OURS and not _is_a_librarys(str(path))
-    return path if is_own and path.is_relative_to(Path.cwd()) and path.is_file() else None
+    name, file = vars(module).get("__name__", ""), str(vars(module).get("__file__") or "")
+    if not file or name.partition(".")[0] in OURS or _is_a_librarys(file):
+        return None
+    path = Path(file)
+    return path if path.is_relative_to(Path.cwd()) and path.is_file() else None
 
 
 def _is_the_users(function: FunctionType) -> bool:

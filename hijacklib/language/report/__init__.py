@@ -4,6 +4,7 @@
 `files` guards the folder.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -150,14 +151,17 @@ def _page(
             "reached": _cut_short(sound, summary["settings"]["max_repeats"]),
         }
         sections.append(numbers | section)
-    template = jinja2.Template(
-        (DATA / "report.html.jinja").read_text(encoding="utf-8"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
     helpers = {"written": written, "counted": counted, "mean_if_flipped": flips.mean_if_flipped}
-    return str(template.render(summary | summary["settings"] | helpers, runs=sections, reach=reach))
+    values = summary | summary["settings"] | helpers
+    return str(_template().render(values, runs=sections, reach=reach))
+
+
+@functools.cache
+def _template() -> Any:
+    source = (DATA / "report.html.jinja").read_text(encoding="utf-8")
+    return jinja2.Template(
+        source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
 
 
 def _cut_short(rows: pd.DataFrame, max_repeats: int) -> list[int]:

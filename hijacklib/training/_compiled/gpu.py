@@ -136,7 +136,7 @@ class GpuRun(Run):
         first, second = betas(self.recipe)
         fixed = self.recipe.clip, 1 - first, 1 - second, self.adam.defaults["eps"]
         so_far = int(self._adam_states()[0]["step"])  # fewer than the run's, after a fall
-        settings = []
+        settings: list[tuple[float, ...]] = []
         for ahead in range(steps):
             count = so_far + ahead + 1
             size = self.recipe.rate_at(self.step + ahead) / (1 - first**count)
