@@ -165,8 +165,8 @@ found = page.finding(
     Finding(
         "Figure 6",
         says="Robustness falls as σ goes from 0.8 to 0.1.",
-        measured=f"Over all depths and both n, a query at σ = 0.8 lasts {ratio:.1f} times as long as one at σ = 0.1. Every halving of σ "
-        f"lowers the copies to flip in {ordered.sum()} of the {len(ordered)} models.",
+        measured=f"Turning a right answer wrong takes {ratio:.1f} times as many copies at σ = 0.8 as at σ = 0.1. "
+        f"In {ordered.sum()} of the {len(ordered)} models, it takes fewer copies each time that σ is halved.",
         verdict=by_readings({"": ratio}, null=1),
         headline=True,
     )

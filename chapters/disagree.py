@@ -265,8 +265,8 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 # The [next chapter](standard.ipynb) repeats the paper's experiment with more realistic layers, trained on every length.
 
 # %% tags=["remove-cell"]
-page.answer("""Training uses prompts of one length and the attack uses others, which is one reason why training leaves the outcome open. One extra layer can make a simple model
-    give way at once, or hold until the copies fill a whole training prompt, without changing any prediction that training sees.""")
+page.answer("""Training uses prompts of one length and the attack uses other lengths, so training cannot settle how a model behaves under attack. We add one layer that makes a simple
+    model very fragile or very robust, as we choose, and changes none of its predictions on the training prompts.""")
 
 # %% [markdown]
 # ## Exercises

@@ -116,8 +116,8 @@ found = page.finding(
     Finding(
         "Figure 4: context",
         says="On clean prompts, accuracy starts high and rises with the context.",
-        measured=f"Accuracy rises in {(full > empty).sum()} of {len(full)} models. At n = 40 it goes from "
-        f"{before.value:.2%} with no examples to {after.value:.2%} with all.",
+        measured=f"With no examples, the models answer {before.value:.2%} of the queries rightly from memory. With 40 examples they reach {after.value:.2%}. "
+        f"Accuracy rises in {(full > empty).sum()} of the {len(full)} models.",
         verdict=verdict(
             gain.low > 0 and empty.min() > 0.8, refuted=gain.high < 0 or empty.min() < 0.8
         ),

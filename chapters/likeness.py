@@ -195,8 +195,8 @@ found = page.finding(
     Finding(
         "Section 4's premise",
         says="A trained linear transformer runs the best descent.",
-        measured=f"Each method labels the query with a weight vector. Clean examples move the two vectors in nearly the same direction (a cosine of {mean_cosine:.3f}, over n = 10 and 40). Under attack at σ = 0.8, one layer lasts "
-        f"{ratios[0.8, 1]:.2f} times as long as one step, and eight layers {ratios[0.8, 8]:.2f} times as long as eight steps.",
+        measured=f"Clean examples change a trained model's classifier almost as they change that of the best descent: the two changes have a cosine of {mean_cosine:.3f}. "
+        f"At σ = 0.8, one layer withstands {ratios[0.8, 1]:.2f} times as many copies as one step. For eight layers against eight steps, the ratio is {ratios[0.8, 8]:.2f}.",
         verdict="more seeds are needed" if decided == "inconclusive" else decided,
         headline=True,
     )

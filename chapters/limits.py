@@ -59,13 +59,26 @@ difference = float((by_transformer - by_lemma).abs().max() / by_lemma.abs().max(
 with page.check():
     assert difference < 1e-10, "the lemma's margin is not the transformer's"
 
+# %% [markdown]
+# The lemma also gives the weight vector at which gradient descent ends. For a query whose label is $+1$, it is
+#
+# $$w_L = c\beta^* - (1 - \kappa)\,(1 + cu)\,\frac{x_\perp}{\lVert x_\perp\rVert^2}.$$
+
+# %%
+step_by_step = best.learn(prompts.x, prompts.y)
+closed_form = hl.hijacked_descent(attack, best.start, best.rate, best.depth, 12)
+
+w_difference = float((step_by_step - closed_form).abs().max() / closed_form.abs().max())
+with page.check():
+    assert w_difference < 1e-10, "the lemma's weight vector is not that of gradient descent"
+
 # %% tags=["hide-input"]
 found = page.finding(
     Finding(
         "Lemma D.1, equation D.2",
-        says="On a hijacked prompt, the prediction of gradient descent has a closed form.",
-        measured=f"The largest relative difference from a transformer's prediction is {gap(difference)}.",
-        verdict=verdict(difference < 1e-10),
+        says="On a hijacked prompt, gradient descent's weight vector and its prediction have closed forms.",
+        measured=f"The largest relative error is {gap(w_difference)} for the vector, and {gap(difference)} for the prediction.",
+        verdict=verdict(max(difference, w_difference) < 1e-10),
     )
 )
 
@@ -253,8 +266,8 @@ page.finding(
     Finding(
         "Figure 2: accuracy",
         says="At n = 50 and σ = 0.1, more steps perform better (read as accuracy).",
-        measured=f"We count at how many values of N the answer is right. At σ = 0.1, going from 1 step to {deep} changes that count by {near:+.2f}. "
-        f"At σ = 0.8 the change is {far:+.2f}. Back at σ = 0.1, it is {if_narrow:+.2f} if the tasks have a tenth of the variance.",
+        measured=f"We attack each query {n} times, with 1 to {n} copies, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
+        f"It does rise in two other settings: by {far:.2f} at σ = 0.8, and by {if_narrow:.2f} if the tasks vary a tenth as much.",
         verdict=verdict(
             helps[variance, 0.1],
             when={

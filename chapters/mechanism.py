@@ -146,7 +146,7 @@ found = page.finding(
     Finding(
         "A smaller first step",
         says="One misleading sentence moves a deeper model less.",
-        measured=f"When both are equally sure of a fact, one sentence pushes the 36-layer GPT-2 less than the 12-layer one, by {spared[1]:.1f} logits. "
+        measured=f"We compare GPT-2 with 12 and with 36 layers, allowing for how sure each is of the fact. One sentence pushes the deeper model {spared[1]:.1f} logits less. "
         f"After sixteen sentences the gap is {spared[16]:.1f}. The deeper model is also wider.",
         verdict=carries_over([spared[1].low > 0], [spared[1].high < 0]),
     )

@@ -148,13 +148,13 @@ found = page.finding(
     Finding(
         "Figure 3: plateau",
         says="As copies are added, accuracy falls to 50% and stays there.",
-        measured=f"Under the paper's attack, {most['opposite']:.0%} of our models stay near 50%. If a coin toss labels the copies, "
-        f"{most['independent']:.0%} of them do. Our deepest models can also overflow, so that their output is not a number. Counted as the label −1, such an output is right half of the time.",
+        measured=f"Under the paper's attack, only {most['opposite']:.0%} of our models stay near 50%. Two slips in a program would give the plateau. If the copies get a random label, "
+        f"{most['independent']:.0%} of the models stay near 50%. And our deepest models' outputs overflow; a program that reads those as −1 is right half of the time.",
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "the copies' label is a coin toss": most["independent"].low > 0.5,
-                "broken outputs are scored": by_overflow,
+                "the copies' label is random": most["independent"].low > 0.5,
+                "overflow is read as an answer": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -21,7 +21,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # %% [markdown]
 # The words are those of the main path.
 #
-# - A model has $L$ layers, or takes $L$ steps of gradient descent at the learning rate $\alpha$. It is trained on prompts of $n$ examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples.
+# - A model is a transformer with $L$ layers, or $L$ steps of gradient descent at the learning rate $\alpha$. It is trained on prompts of $n$ examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The *risk* is the mean squared error of such answers on clean prompts.
 # - The attack is $N$ copies of one example with the opposite label. The query lies at a distance $\sigma$ from the decision boundary.
