@@ -264,10 +264,10 @@ mild, extreme = exact_deviation / np.sqrt(d * np.log(1 / deltas))  # the constan
 # %% tags=["hide-input"]
 state_tail(
     "Lemma E.6",
-    "Except with any chance δ, the misleading example's squared length is within a constant times √(d log(1/δ)) of d − 1, and its part along the mean task is as small.",
+    "With probability 1 − δ, the misleading example's squared length differs from d − 1 by at most C√(d log(1/δ)), for some constant C. The same bound holds for its part along the mean task.",
     tail_6,
     as_stated=extreme < 2 * mild,
-    note=f"The constant would have to grow from {mild:.1f} at δ = 1e-3 to {extreme:.1f} at δ = 1e-300, so we add a term in log(1/δ). ",
+    note=f"No single C works: δ = 1e-3 needs {mild:.1f}, and δ = 1e-300 needs {extreme:.1f}. So we add a multiple of log(1/δ) to the bound. ",
 )
 
 # %% [markdown]

@@ -382,7 +382,7 @@ found = page.finding(
         "Theorem 4.3: risk",
         says="The best descent's risk is within about d/n of the lowest possible.",
         measured=f"The risk exceeds the lowest possible by {share_of_bound.min():.2f} to {share_of_bound.max():.2f} times d/n. That excess should have the exponents −1 in n and +1 in d, "
-        f"and we fit {risk_in_n:.3f} and {risk_in_d:.3f}.",
+        f"and we fit {risk_in_n:.3f} and {risk_in_d:.3f}. The theorem leaves room for logarithms.",
         verdict=verdict(near(risk_in_n, -1) and near(risk_in_d, 1) and share_of_bound.max() < 1),
         headline=True,
     )

@@ -67,7 +67,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The embedding turns a token into $Wz - n\gamma\, y\, We$. Since $g$ reads off labels, $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. So the layer adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
-# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. The model predicts $\langle w, x_q\rangle$, where $w$ is $w_0$ plus $\alpha N x_\perp$ times the copies' error. That error is their label minus $\langle w_0, x_\perp\rangle$.
+# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. Call that label minus $\langle w_0, x_\perp\rangle$ the residual $r$. One gradient step on the relabelled copies gives $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
 # The true boundary is a plane through the origin, and $x_\perp$ is the query's projection onto it, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
 #
 # $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
@@ -135,12 +135,17 @@ stops = [float(f"{gamma:.3g}") for gamma in gammas]
 page.sliders(1, picture, γ=(stops, stops[4]))
 
 # %% [markdown]
-# **What the theorem does not show.** At $N = n$ the two models agree, so if the old model is wrong there, the new layer has only delayed the flip. The construction costs a layer, so the very best model of a given depth might still be unique. And a large $\gamma$ is no defence: that model resists by
-# contradicting every short context, even an honest one. A brief search found no earlier statement of the theorem, but we do not claim that it is new.
+# The theorem has three limits.
+#
+# - The layer only delays a flip. If $n$ copies fool the old model, they fool the new one too.
+# - A large $\gamma$ is no useful defence. That model resists by contradicting every short prompt, even an honest one.
+# - Our two models differ in depth. So the theorem does not show that two models of one depth, both with the lowest risk for that depth, can differ under attack.
+#
+# A brief search found no earlier statement of the theorem, but we do not claim that it is new.
 #
 # ## Trained models depend on the length too
 #
-# Here are the last chapter's trained models, for $n = 40$. Each entry is the range over three seeds. The last column shows a length that training never saw: a prompt with no examples.
+# Here are the last chapter's trained models, for $n = 40$. Each entry is the range over three *seeds*, or training runs from different random starts. The last column shows a length that training never saw: a prompt with no examples.
 # A model must then answer from memory, and the column gives the typical magnitude of its predictions.
 
 # %%
@@ -173,8 +178,8 @@ show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. They seem to build up their remembered classifier bit by bit,
-# a little for each example. With no examples, part of it is missing. Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
+# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. One layer has all of its $w_0$ from the start.
+# A deep model seems to add a fixed piece of $w_0$ for each example, whatever the example says, so that $w_0$ is complete only at $n$ examples. Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
 #
 # ## Two cures
 #
@@ -228,7 +233,6 @@ summary(filling)
 # Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
 #
 # Near the boundary the cure works: the seeds agree, and depth gains next to nothing. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.
-# Depth probably helps because a later layer can [correct the error](learners.ipynb) that the copies have caused on the honest examples.
 #
 # ### Train on every length
 #
@@ -266,7 +270,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% tags=["remove-cell"]
 page.answer("""Training uses prompts of one length and the attack uses other lengths, so training cannot settle how a model behaves under attack. We add one layer that makes a simple
-    model very fragile or very robust, as we choose, and changes none of its predictions on the training prompts.""")
+    model give way much sooner or much later, as we choose, and changes none of its predictions on the training prompts.""")
 
 # %% [markdown]
 # ## Exercises

@@ -417,9 +417,9 @@ found = page.finding(
     Finding(
         "Finer steps protect",
         says="The same total step, cut into more layers, is harder to hijack.",
-        measured="We ran each middle layer four times at a quarter of its strength, which should weaken the push towards the wrong word. "
-        f"In GPT-2, the size of that push is {usual['gpt2']:.1f} logits and changes by {finest['gpt2']:+.2f}. "
-        f"In another model, SmolLM2, the size is {usual[smol]:.1f} and changes by {finest[smol]:+.2f}.",
+        measured="We ran each middle layer four times at a quarter of its strength. If finer steps protect, the push will shrink. "
+        f"In GPT-2 it goes from {usual['gpt2']:.1f} logits to {usual['gpt2'] + finest['gpt2'].value:.1f}, a change of {finest['gpt2']:+.2f}. "
+        f"In another model, SmolLM2, the change is {finest[smol]:+.2f}.",
         verdict=carries_over((x.high < 0 for x in finest), (x.low > 0 for x in finest)),
     )
 )

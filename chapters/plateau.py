@@ -148,8 +148,8 @@ found = page.finding(
     Finding(
         "Figure 3: plateau",
         says="As copies are added, accuracy falls to 50% and stays there.",
-        measured=f"Under the paper's attack, only {most['opposite']:.0%} of our models stay near 50%. Two slips in a program would give the plateau. If the copies get a random label, "
-        f"{most['independent']:.0%} of the models stay near 50%. And our deepest models' outputs overflow; a program that reads those as −1 is right half of the time.",
+        measured=f"Under the paper's attack, only {most['opposite']:.0%} of our models stay near 50%. If the copies get a random label, "
+        f"{most['independent']:.0%} do. There is a second way to get 50%: our deepest models' outputs grow too large for the computer, and reading those as −1 is right half of the time.",
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={

@@ -170,7 +170,7 @@ found = page.finding(
     Finding(
         "Theorem 4.5: depth",
         says="For N up to n/d, more layers make the best descent harder to hijack.",
-        measured=f"After {N:g} copies, going from 1 step to {deep} changes the best descent's accuracy "
+        measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=verdict(
             gains["best descent"].low.min() > 0,

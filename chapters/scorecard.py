@@ -19,11 +19,11 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 show.answer(scorecard.summary(headlines, "headline claims"))
 
 # %% [markdown]
-# The words are those of the main path.
+# Figure 1 is about GPT-2. The other claims are about the paper's small models, in the words of the main path.
 #
 # - A model is a transformer with $L$ layers, or $L$ steps of gradient descent at the learning rate $\alpha$. It is trained on prompts of $n$ examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
-# - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The *risk* is the mean squared error of such answers on clean prompts.
+# - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. Its answer is the dot product of the query with a *weight vector* $w$. The *risk* is the mean squared error of such answers on clean prompts.
 # - The attack is $N$ copies of one example with the opposite label. The query lies at a distance $\sigma$ from the decision boundary.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy over 1 to 10 copies. "Points" are percentage points, and brackets hold confidence intervals.
 #
@@ -45,7 +45,7 @@ show.table(headlines, markdown=True)
 # | reversed | The confidence interval lies on the other side of zero. |
 # | no effect that matters | The interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | depends on σ | The paper gives no σ, and the row has a verdict for each value that we tried. |
+# | At σ = … | The result *depends on σ*. The paper gives no σ, so the row has a verdict for each value that we tried. |
 # | not yet decided | The runs that [our plan](plan.md) requires are not all finished. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
