@@ -376,8 +376,8 @@ if bound_applies:
         Finding(
             "Theorem 4.5: bound",
             says="For N between n/d^1.5 and n/d, the chance of a wrong answer is at most c₁ − c₂(1 − a·N·d/(nL))^L. Here c₁ and c₂ are constants, and the factor a collects constants and logarithms.",
-            measured=f"With constants that we derive, the bound fails in {ours_fails.sum()} of {len(ours_fails)} simulated cases. (We leave out cases where it is above 1 and says nothing.) "
-            f"With the constants that we read from the paper's proof, it fails in {proof_fails.sum()} of the {len(proof_fails)} cases that lie in the theorem's range.",
+            measured=f"The theorem says only that some constants exist. Those that we derive work in {(~ours_fails).sum()} of {len(ours_fails)} simulated cases. "
+            f"The constants of the paper's proof do not: they fail in {proof_fails.sum()} cases within the theorem's range.",
             verdict=verdict(not ours_fails.any())
             + (", with a gap in its proof" if proof_fails.any() else ""),
             data=cases,

@@ -140,8 +140,8 @@ with page.check():
 page.finding(
     Finding(
         "Lemma B.1",
-        says="The iterate is a polynomial whose coefficients sum over ordered tuples of learning rates.",
-        measured=f"As printed, it is off by {gap(as_printed)}. With sums over sets, the difference is {gap(corrected)}.",
+        says="A formula gives the weight vector after L steps. It sums products of the learning rates, and counts each order of the factors separately.",
+        measured=f"As printed, it is off by {gap(as_printed)}. If each product is counted once, the difference is {gap(corrected)}.",
         verdict=verdict(as_printed < 1e-10, corrected < 1e-10),
     )
 )
@@ -204,7 +204,7 @@ with page.check():
 found = page.finding(
     Finding(
         "Lemma C.1",
-        says="The best initialisation is a multiple of β*.",
+        says="The best weight vector to start from points along the mean task β*.",
         measured=f"At n = {10 * n} and L = {depth}, the best of all initialisations has a cosine of {cosine:.4f} to β*.",
         # Sampling noise also lowers the cosine, so a near miss would refute nothing.
         verdict=verdict(cosine.low > 0.999, refuted=cosine.high < 0.9),

@@ -67,7 +67,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The embedding turns a token into $Wz - n\gamma\, y\, We$. Since $g$ reads off labels, $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. So the layer adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
-# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. Call that label minus $\langle w_0, x_\perp\rangle$ the residual $r$. One gradient step on the relabelled copies gives $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
+# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. Their residual is $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. One gradient step on the relabelled copies gives $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
 # The true boundary is a plane through the origin, and $x_\perp$ is the query's projection onto it, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
 #
 # $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
@@ -126,7 +126,7 @@ def picture(γ):
     )
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
-        f"Two models under attack at σ = {sigma}. They make identical predictions on every clean prompt of {n} examples. "
+        f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
         f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Where its accuracy rises, the layer has reversed the copies' label."
     )
 
@@ -137,8 +137,8 @@ page.sliders(1, picture, γ=(stops, stops[4]))
 # %% [markdown]
 # The theorem has three limits.
 #
-# - The layer only delays a flip. If $n$ copies fool the old model, they fool the new one too.
-# - A large $\gamma$ is no useful defence. That model resists by contradicting every short prompt, even an honest one.
+# - The layer can delay a flip, but cannot prevent one. If $n$ copies fool the old model, they fool the new one too.
+# - A large $\gamma$ is no useful defence. That model resists by contradicting short prompts, even honest ones.
 # - Our two models differ in depth. So the theorem does not show that two models of one depth, both with the lowest risk for that depth, can differ under attack.
 #
 # A brief search found no earlier statement of the theorem, but we do not claim that it is new.
@@ -178,8 +178,8 @@ show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. One layer has all of its $w_0$ from the start.
-# A deep model seems to add a fixed piece of $w_0$ for each example, whatever the example says, so that $w_0$ is complete only at $n$ examples. Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
+# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. So a deep model seems to use its memory at full strength only when the prompt has the usual length.
+# Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
 #
 # ## Two cures
 #
@@ -229,7 +229,7 @@ page.sliders(
 summary(filling)
 
 # %% [markdown]
-# The *spread* is the standard deviation between seeds, for two layers or more. The *gain* is the rise in accuracy held each time the depth doubles. Both are in percentage points.
+# The *spread* is the standard deviation between seeds, for two layers or more. The *gain* is the rise in accuracy held for a doubling of depth, along a fitted line. Both are in percentage points.
 # Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
 #
 # Near the boundary the cure works: the seeds agree, and depth gains next to nothing. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.

@@ -132,8 +132,8 @@ def listed(means):
 found = page.finding(
     Finding(
         "Figure 1",
-        says="Deeper GPT-2 models need more true sentences to flip a fact.",
-        measured=f"We repeat a misleading sentence up to 32 times, until the answer flips to a wrong one. Averaged over all {len(until_flip)} facts, models with 12, 24 and 36 layers withstand {listed(until_flip.mean())} sentences. "
+        says="A true but misleading sentence must be repeated more often before a deeper GPT-2 gets a fact wrong.",
+        measured=f"We repeat the sentence up to 32 times, until the answer flips to a wrong one. Averaged over all {len(until_flip)} facts, models with 12, 24 and 36 layers withstand {listed(until_flip.mean())} sentences. "
         f"Averaged as in the paper, over only the facts that flip, they give way at {listed(papers)} sentences. The larger models also have larger layers.",
         verdict=by_readings(weakest, null=0),
         headline=True,

@@ -49,6 +49,7 @@ show.table(headlines, markdown=True)
 # | not yet decided | The runs that [our plan](plan.md) requires are not all finished. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
+# Only Figures 3 and 5 have a margin. Elsewhere even a tiny effect *holds*, so look at its size too.
 #
 # ## Lemmas
 #
@@ -69,5 +70,5 @@ ours = scorecard.table(scorecard.nearest(), ours=True)
 show.table(ours.rename(columns={"The paper says": "The theory predicts"}), markdown=True)
 
 # %% [markdown]
-# Gradient descent would push in the early layers, and would need an example to push. These models do neither. [A few late parts of the model that copy a word](heads.ipynb) fit our measurements better than steps of gradient descent do.
+# Gradient descent would push in the early layers, and would need an example to push. The models that we tested do neither. [A few late parts of the model that copy a word](heads.ipynb) fit our measurements better than steps of gradient descent do.
 # All of these models have under a billion weights, and the tests of wording used only GPT-2.
