@@ -197,8 +197,8 @@ def state_tail(claim, says, table, as_stated=True, note=""):
     passed = (table.high < table.delta).all()
     broken = (table.low > table.delta).any()
     measured = (
-        f"{note}With standard constants, the deviation is at most {table.reach.max():.0%} of the bound, "
-        "once we leave out the few worst draws, on which the lemma allows the bound to fail."
+        f"{note}The lemma allows a share δ of the draws to break its bound. "
+        f"On the others, the deviation is at most {table.reach.max():.0%} of the bound, with the constants that we gave it above."
     )
     outcome = verdict(as_stated and passed, passed, refuted=broken or not as_stated)
     page.finding(Finding(claim, says, measured, outcome, table))
@@ -375,7 +375,7 @@ if bound_applies:
     found = page.finding(
         Finding(
             "Theorem 4.5: bound",
-            says="For N between n/d^1.5 and n/d, the chance of a wrong answer is at most c₁ − c₂(1 − a·N·d/(nL))^L. Here c₁ and c₂ are constants, and the factor a collects constants and logarithms.",
+            says="A formula bounds the chance of a wrong answer. The bound rises with the copies N, and falls with the prompt's length n and with the depth L.",
             measured=f"The theorem says only that some constants exist. Those that we derive work in {(~ours_fails).sum()} of {len(ours_fails)} simulated cases. "
             f"The constants of the paper's proof do not: they fail in {proof_fails.sum()} cases within the theorem's range.",
             verdict=verdict(not ours_fails.any())

@@ -140,7 +140,7 @@ with page.check():
 page.finding(
     Finding(
         "Lemma B.1",
-        says="A formula gives the weight vector after L steps. It sums products of the learning rates, and counts each order of the factors separately.",
+        says="A formula gives the weight vector after L steps, each with its own learning rate. It sums products of those rates, and counts α₁α₂ and α₂α₁ as two terms.",
         measured=f"As printed, it is off by {gap(as_printed)}. If each product is counted once, the difference is {gap(corrected)}.",
         verdict=verdict(as_printed < 1e-10, corrected < 1e-10),
     )

@@ -37,7 +37,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # ## A layer can count
 #
 # Recall [the setting](data.ipynb). A prompt is a list of *tokens*: examples $(x, y)$ with labels $y = \pm 1$, and then a query $(x_q, 0)$ to be labelled. The query lies a distance $\sigma$ from the decision boundary.
-# The attack takes the nearest point $x_\perp$ of that boundary, and repeats it with the label opposite to the query's.
+# The attack takes the nearest point $x_\perp$ of that boundary, and repeats it with the opposite of the query's correct answer as its label.
 #
 # The paper trains on *clean* prompts of exactly $n$ honest examples. It attacks with a prompt of $N$ copies, and unless $N = n$ the model has never seen that length. The *risk*, or mean squared error on the training prompts,
 # says nothing about other lengths. A model can exploit that by counting its examples, because every label has $y^2 = 1$.
@@ -67,7 +67,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The embedding turns a token into $Wz - n\gamma\, y\, We$. Since $g$ reads off labels, $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. So the layer adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
-# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. Their residual is $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. One gradient step on the relabelled copies gives $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
+# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. Their residual is $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
 # The true boundary is a plane through the origin, and $x_\perp$ is the query's projection onto it, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
 #
 # $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
@@ -137,8 +137,8 @@ page.sliders(1, picture, γ=(stops, stops[4]))
 # %% [markdown]
 # The theorem has three limits.
 #
-# - The layer can delay a flip, but cannot prevent one. If $n$ copies fool the old model, they fool the new one too.
-# - A large $\gamma$ is no useful defence. That model resists by contradicting short prompts, even honest ones.
+# - If exactly $n$ copies fool the old model, they fool the new one too.
+# - A large $\gamma$ is no useful defence. On a short prompt the factor $1 + \gamma(N - n)$ is then negative, so the model reverses every label, honest ones too.
 # - Our two models differ in depth. So the theorem does not show that two models of one depth, both with the lowest risk for that depth, can differ under attack.
 #
 # A brief search found no earlier statement of the theorem, but we do not claim that it is new.
@@ -178,7 +178,7 @@ show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. So a deep model seems to use its memory at full strength only when the prompt has the usual length.
+# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. So what a deep model has stored in its weights counts for less when the prompt is empty.
 # Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
 #
 # ## Two cures
@@ -222,7 +222,7 @@ page.sliders(
     lambda sigma: (
         plots.strip(filling[filling.sigma == sigma], "depth", "held", "setting"),
         f"The accuracy held at σ = {sigma}, with a point for each seed. The same models are attacked with copies alone, "
-        "and with honest examples that fill the prompt up to its trained length. The cure is for the spread between seeds, and not for low accuracy.",
+        "and with honest examples that fill the prompt up to its trained length. Look at how far apart the seeds of one depth lie.",
     ),
     sigma=([0.1, 0.8], 0.1),
 )
@@ -232,7 +232,7 @@ summary(filling)
 # The *spread* is the standard deviation between seeds, for two layers or more. The *gain* is the rise in accuracy held for a doubling of depth, along a fitted line. Both are in percentage points.
 # Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
 #
-# Near the boundary the cure works: the seeds agree, and depth gains next to nothing. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.
+# Near the boundary the seeds now agree, because every model gives way almost at once. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.
 #
 # ### Train on every length
 #
@@ -258,7 +258,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% [markdown]
 # The pattern is the same, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, and the second layer helps a great deal.
-# With no examples, these models all make predictions of the same size, as the check above shows.
+# With no examples, the models trained on every length all make predictions of the same size.
 #
 # ## If you measure robustness
 #

@@ -133,7 +133,7 @@ found = page.finding(
     Finding(
         "Figure 1",
         says="A true but misleading sentence must be repeated more often before a deeper GPT-2 gets a fact wrong.",
-        measured=f"We repeat the sentence up to 32 times, until the answer flips to a wrong one. Averaged over all {len(until_flip)} facts, models with 12, 24 and 36 layers withstand {listed(until_flip.mean())} sentences. "
+        measured=f"We repeat the sentence up to 32 times, until the answer flips to a wrong one. Averaged over all {len(until_flip)} facts, models with 12, 24 and 36 layers withstand {listed(until_flip.mean())} sentences. A fact that never flips counts as 32. "
         f"Averaged as in the paper, over only the facts that flip, they give way at {listed(papers)} sentences. The larger models also have larger layers.",
         verdict=by_readings(weakest, null=0),
         headline=True,

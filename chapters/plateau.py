@@ -149,7 +149,7 @@ found = page.finding(
         "Figure 3: plateau",
         says="As copies are added, accuracy falls to 50% and stays there.",
         measured=f"Under the paper's attack, only {most['opposite']:.0%} of our models stay near 50%. If the copies get a random label, "
-        f"{most['independent']:.0%} do. Overflow can also give 50%. Our deepest models end up with outputs that are not numbers. A program that counts whatever is not positive as −1 is then right half of the time.",
+        f"{most['independent']:.0%} do. In our deepest models, the numbers also grow too large for the computer, or overflow. A program that takes every such broken output for the answer −1 would report 50% too.",
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={

@@ -21,11 +21,11 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # %% [markdown]
 # Figure 1 is about GPT-2. The other claims are about the paper's small models, in the words of the main path.
 #
-# - A model is a transformer with $L$ layers, or $L$ steps of gradient descent at the learning rate $\alpha$. It is trained on prompts of $n$ examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples.
+# - A model is a transformer with $L$ layers, or $L$ steps of gradient descent at the learning rate $\alpha$. It is trained on prompts of $n$ examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. Its answer is the dot product of the query with a *weight vector* $w$. The *risk* is the mean squared error of such answers on clean prompts.
 # - The attack is $N$ copies of one example with the opposite label. The query lies at a distance $\sigma$ from the decision boundary.
-# - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy over 1 to 10 copies. "Points" are percentage points, and brackets hold confidence intervals.
+# - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. "Points" are percentage points, and brackets hold confidence intervals.
 #
 # ## Headline claims
 
@@ -45,7 +45,7 @@ show.table(headlines, markdown=True)
 # | reversed | The confidence interval lies on the other side of zero. |
 # | no effect that matters | The interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | At σ = … | The result *depends on σ*. The paper gives no σ, so the row has a verdict for each value that we tried. |
+# | At σ = … | The result *depends on σ*. The paper gives no σ for that figure, so the row has a verdict for each value that we tried. |
 # | not yet decided | The runs that [our plan](plan.md) requires are not all finished. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
@@ -53,17 +53,17 @@ show.table(headlines, markdown=True)
 #
 # ## Lemmas
 #
-# These are steps towards the theorems. The linked chapters define their symbols.
+# These are steps towards the theorems. Each link leads to the statement and to our test of it.
 
 # %% tags=["remove-input"]
-show.table(lemmas, markdown=True)
+show.table(lemmas[["Claim", "Verdict"]], markdown=True)
 
 # %% [markdown]
 # ## Does the explanation reach real models?
 #
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew these predictions from the theory ourselves.
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
-# A model completes a fact with one word, and a misleading sentence names a wrong word. A *push* is how far a sentence moves a model between the right word and the wrong one. It is measured in *logits*, or differences of log-probability.
+# A model completes a fact with one word, and a misleading sentence names a wrong word. A *push* is how far a sentence moves a model towards the word that it names. It is measured in *logits*, or differences of log-probability.
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
