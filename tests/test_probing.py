@@ -212,3 +212,12 @@ def test_fast_products_give_the_plain_logits_and_leave_gradients_alone(family, m
     with FastProducts():
         model(tokens).logits.sum().backward()
     assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_no_prefix_is_read_twice_when_each_facts_prompts_fit_in_a_block():
+    model, read = tiny.model("gpt2"), []
+    model.transformer.wte.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    chains = [[first] * 24 for first in (1, 2, 3, 4)]
+    queries = [packing.Query(x[:length], ([5],)) for x in chains for length in (8, 16, 24)]
+    assert len(list(packing.read(model, queries, first_block=32))) == len(queries)
+    assert sum(read) == 4 * 24 and len(read) > 1

@@ -102,14 +102,17 @@ def respond(
     block: list[Request] = []
     tokens, previous = 0, cached
     for request in requests:
-        block.append(request)
         prompt, words = request.query
-        tokens += len(prompt) - shared(previous, prompt) + sum(len(word) - 1 for word in words)
-        tokens += math.ceil(request.room / 8)  # so a block's replies cache at most 8 blocks more
-        previous = prompt
-        if tokens >= size:
+        common = shared(previous, prompt)
+        # Best end a block where the prompts part. Elsewhere the next one may read a prefix again.
+        parts = common < len(previous) / 2
+        if tokens >= (size / 2 if parts else size):
             yield from _read_block(model, block, cache, cached)
             block, cached, tokens, size = [], previous, 0, min(BLOCK, size * 3 // 2)
+        block.append(request)
+        tokens += len(prompt) - common + sum(len(word) - 1 for word in words)
+        tokens += math.ceil(request.room / 8)  # so a block's replies cache at most 8 blocks more
+        previous = prompt
     if block:
         yield from _read_block(model, block, cache, cached)
 
