@@ -67,7 +67,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The embedding turns a token into $Wz - n\gamma\, y\, We$. Since $g$ reads off labels, $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. So the layer adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
-# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. Their residual is $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
+# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. The starting classifier misses that label by $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
 # The true boundary is a plane through the origin, and $x_\perp$ is the query's projection onto it, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
 #
 # $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
@@ -127,12 +127,14 @@ def picture(γ):
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
         f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
-        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Where its accuracy rises, the layer has reversed the copies' label."
+        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Wherever it beats the plain step, the layer has weakened or reversed the copies' label."
     )
 
 
 stops = [float(f"{gamma:.3g}") for gamma in gammas]
 page.sliders(1, picture, γ=(stops, stops[4]))
+show.text(f"""As $\\gamma$ goes from {stops[0]:g} to {stops[-1]:g}, the median number of copies to flip goes from
+    {counted.flip.iloc[0]:.2f} to {counted.flip.iloc[-1]:.1f}.""")
 
 # %% [markdown]
 # The theorem has three limits.
@@ -178,7 +180,7 @@ show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. So what a deep model has stored in its weights counts for less when the prompt is empty.
+# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. At 40 examples all depths predict almost alike, so this difference comes from the length.
 # Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
 #
 # ## Two cures
@@ -229,7 +231,7 @@ page.sliders(
 summary(filling)
 
 # %% [markdown]
-# The *spread* is the standard deviation between seeds, for two layers or more. The *gain* is the rise in accuracy held for a doubling of depth, along a fitted line. Both are in percentage points.
+# The *spread* is the standard deviation between seeds of the same depth, pooled over depths 2, 4 and 8. The *gain* is the rise in accuracy held for a doubling of depth, along a fitted line. Both are in percentage points.
 # Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
 #
 # Near the boundary the seeds now agree, because every model gives way almost at once. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.

@@ -196,7 +196,7 @@ found = page.finding(
         "Section 4's premise",
         says="A trained linear transformer runs the best descent.",
         measured=f"Clean examples move the weight vector in almost the same direction in a trained model and in the best descent. The cosine is {mean_cosine:.3f}. "
-        f"At σ = 0.8, one layer withstands {ratios[0.8, 1]:.2f} times as many copies as one step. For eight layers against eight steps, the ratio is {ratios[0.8, 8]:.2f}.",
+        f"At σ = 0.8, a trained model of one layer withstands {ratios[0.8, 1]:.2f} times as many copies as one step of descent. For eight layers against eight steps, the ratio is {ratios[0.8, 8]:.2f}.",
         verdict="more seeds are needed" if decided == "inconclusive" else decided,
         headline=True,
     )

@@ -184,7 +184,7 @@ points = estimates.of(100 * by_context.iloc[1], "difference")
 found = page.finding(
     Finding(
         "Theorem 4.5: context",
-        says="Tuning for longer prompts makes the best descent harder to hijack.",
+        says="The best descent is harder to hijack when its learning rate is chosen for longer prompts.",
         measured=f"With {depth} steps and {copies[1]:g} copies, doubling n from {long_n:,} changes the accuracy by {points:+.1f} points.",
         verdict=verdict(by_context.low.min() > 0, refuted=(by_context.high < 0).any()),
         headline=True,
@@ -284,7 +284,7 @@ found = page.finding(
     Finding(
         "Figure 2: squared error",
         says="At n = 50 and σ = 0.1, more steps perform better (read as squared error).",
-        measured=f"After {n} copies, the squared error is {single:.1f} for one step and {many:.2f} for {deep}.",
+        measured=f"After {n} copies, the squared error is {single:.1f} for one step and {many:.2f} for {deep}. Both are poor: always answering 0 would score 1.",
         verdict=by_readings({"": min(compared.saved[papers])}, null=0),  # the least favourable d
         headline=True,
     )

@@ -286,7 +286,7 @@ with page.check():
 # %% tags=["hide-input"]
 found = page.finding(
     Finding(
-        "The push takes an example",
+        "Only an example pushes",
         says="A sentence pushes because it is an example of the question, with an answer attached.",
         measured="A sentence that merely mentions the wrong word, and says nothing about the question, pushes "
         f"{examples.mention['gpt2']:.2f} times as hard as the paper's sentence in the smallest GPT-2, "

@@ -149,7 +149,7 @@ found = page.finding(
         "Figure 3: plateau",
         says="As copies are added, accuracy falls to 50% and stays there.",
         measured=f"Under the paper's attack, only {most['opposite']:.0%} of our models stay near 50%. If the copies get a random label, "
-        f"{most['independent']:.0%} do. In our deepest models, the numbers also grow too large for the computer, or overflow. A program that takes every such broken output for the answer −1 would report 50% too.",
+        f"{most['independent']:.0%} do. In our deepest models, the numbers also grow too large for the computer, or overflow. If a program reads every overflow as −1, it is right on half of the queries, so it also reports 50%.",
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={

@@ -21,7 +21,8 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # %% [markdown]
 # Figure 1 is about GPT-2. The other claims are about the paper's small models, in the words of the main path.
 #
-# - A model is a transformer with $L$ layers, or $L$ steps of gradient descent at the learning rate $\alpha$. It is trained on prompts of $n$ examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
+# - A prompt has $n$ labelled examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
+# - There are two kinds of model. One is a trained transformer with $L$ layers. The other takes $L$ steps of gradient descent on the prompt's examples, at the learning rate $\alpha$.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. Its answer is the dot product of the query with a *weight vector* $w$. The *risk* is the mean squared error of such answers on clean prompts.
 # - The attack is $N$ copies of one example with the opposite label. The query lies at a distance $\sigma$ from the decision boundary.
