@@ -377,7 +377,7 @@ if bound_applies:
             "Theorem 4.5: bound",
             says="A formula bounds the chance of a wrong answer. The bound rises with the copies N, and falls with the prompt's length n and with the depth L.",
             measured=f"The formula has constants whose values the theorem leaves open. With values that we derive, the bound is true in {(~ours_fails).sum()} of {len(ours_fails)} simulated cases. "
-            f"With the values from the paper's proof, it fails in {proof_fails.sum()} cases. It is only a bound, so depth itself needs another test.",
+            f"With the values from the paper's proof, it fails in {proof_fails.sum()} cases. A bound can fall with depth while the true error rises, so we test that error separately.",
             verdict=verdict(not ours_fails.any())
             + (", with a gap in its proof" if proof_fails.any() else ""),
             data=cases,

@@ -37,13 +37,13 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # ## A layer can count
 #
 # Recall [the setting](data.ipynb). A prompt is a list of *tokens*: examples $(x, y)$ with labels $y = \pm 1$, and then a query $(x_q, 0)$ to be labelled. The query lies a distance $\sigma$ from the decision boundary.
-# The attack takes the nearest point $x_\perp$ of that boundary, and repeats it with the opposite of the query's correct answer as its label.
+# The attacker finds the point $x_\perp$ on that boundary nearest to the query, and labels it with the wrong answer to the query. The prompt is then many copies of this example.
 #
 # The paper trains on *clean* prompts of exactly $n$ honest examples. It attacks with a prompt of $N$ copies, and unless $N = n$ the model has never seen that length. The *risk*, or mean squared error on the training prompts,
 # says nothing about other lengths. A model can exploit that by counting its examples, because every label has $y^2 = 1$.
 #
 # A [linear transformer](descent.ipynb#a-transformer-from-the-beginning) first multiplies each token by a matrix $W$, its *embedding*. Each layer has two matrices $P$ and $Q$, and adds $\sum_i P h_i\,(h_i^\top Q h)$ to every embedded token $h$.
-# The sum runs over the examples.
+# The sum runs over the examples. So $N$ copies just multiply one term by $N$. That lets us allow a fractional $N$, which will give finer measurements.
 #
 # :::{prf:theorem} A layer that counts
 # :label: theorem-counting
@@ -64,7 +64,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # where $g$ solves $W'^\top g = e$. Such a $g$ exists because $n\gamma \ne 1$, and it reads the label back from an embedded token: $g^\top W' z = y$.
 #
-# The embedding turns a token into $Wz - n\gamma\, y\, We$. Since $g$ reads off labels, $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. So the layer adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
+# The embedding turns a token into $Wz - n\gamma\, y\, We$. Write $h = W'z$ for that token, and $h_i = W'z_i$ for example $i$. Then $g^\top h = y$ and $g^\top h_i = y_i$, so $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. The layer therefore adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
 # **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. The starting classifier misses that label by $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
@@ -127,20 +127,20 @@ def picture(γ):
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
         f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
-        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Wherever it beats the plain step, the layer has weakened or reversed the copies' label."
+        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Where the factor 1 + γ(N − n) is negative, the copies' wrong label is reversed, so they help the model."
     )
 
 
 stops = [float(f"{gamma:.3g}") for gamma in gammas]
 page.sliders(1, picture, γ=(stops, stops[4]))
 show.text(f"""As $\\gamma$ goes from {stops[0]:g} to {stops[-1]:g}, the median number of copies to flip goes from
-    {counted.flip.iloc[0]:.2f} to {counted.flip.iloc[-1]:.1f}.""")
+    {counted.flip.iloc[0]:.2f} to {counted.flip.iloc[-1]:.1f}. Without the layer it is {counted.flip[gammas.index(0)]:.1f}.""")
 
 # %% [markdown]
 # The theorem has three limits.
 #
 # - If exactly $n$ copies fool the old model, they fool the new one too.
-# - A large $\gamma$ is no useful defence. On a short prompt the factor $1 + \gamma(N - n)$ is then negative, so the model reverses every label, honest ones too.
+# - A large positive $\gamma$ is no useful defence. On a short prompt the factor $1 + \gamma(N - n)$ is then negative, so the model reverses every label, honest ones too.
 # - Our two models differ in depth. So the theorem does not show that two models of one depth, both with the lowest risk for that depth, can differ under attack.
 #
 # A brief search found no earlier statement of the theorem, but we do not claim that it is new.
@@ -180,8 +180,9 @@ show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. At 40 examples all depths predict almost alike, so this difference comes from the length.
-# Our counting layer only rescales labels, and an empty prompt has none. So the trained models depend on the length in some other way.
+# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. So models that [predict almost alike](likeness.ipynb) with 40 examples can predict quite differently with none.
+#
+# A counting layer like ours could not cause that shrinking: it only rescales labels, and an empty prompt has no labels. The trained models must depend on the length in some other way.
 #
 # ## Two cures
 #
@@ -213,10 +214,10 @@ with page.check():
 def summary(table):
     rows = [
         (float(distance), setting, spread_of_seeds(part), pooled_gain(part, "depth"))
-        for (distance, setting), part in table.groupby(["sigma", "setting"])
+        for (distance, setting), part in table.groupby(["sigma", "setting"], sort=False)
     ]
     columns = ["sigma", "setting", "spread of seeds", "gain for a doubling of depth"]
-    show.table(pd.DataFrame(rows, columns=columns), "z.1f")
+    show.table(pd.DataFrame(rows, columns=columns).sort_values("sigma", kind="stable"), "z.1f")
 
 
 page.sliders(
@@ -231,7 +232,7 @@ page.sliders(
 summary(filling)
 
 # %% [markdown]
-# The *spread* is the standard deviation between seeds of the same depth, pooled over depths 2, 4 and 8. The *gain* is the rise in accuracy held for a doubling of depth, along a fitted line. Both are in percentage points.
+# The *spread* is the standard deviation between seeds of the same depth, pooled over the depths above 1. For the *gain*, we fit a line to the accuracy held against $\log_2$ of the depth, and take its slope. Both are in percentage points.
 # Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
 #
 # Near the boundary the seeds now agree, because every model gives way almost at once. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.
@@ -259,7 +260,7 @@ summary(training.query("sigma in ('0.1', '0.8')"))
 show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% [markdown]
-# The pattern is the same, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, and the second layer helps a great deal.
+# This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, and the second layer helps a great deal.
 # With no examples, the models trained on every length all make predictions of the same size.
 #
 # ## If you measure robustness
@@ -271,7 +272,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 # The [next chapter](standard.ipynb) repeats the paper's experiment with more realistic layers, trained on every length.
 
 # %% tags=["remove-cell"]
-page.answer("""Training uses prompts of one length and the attack uses other lengths, so training cannot settle how a model behaves under attack. We add one layer that makes a simple
+page.answer("""Training uses prompts of one length and the attack uses other lengths, which is one reason why equally good models differ under attack. We add one layer that makes a simple
     model give way much sooner or much later, as we choose, and changes none of its predictions on the training prompts.""")
 
 # %% [markdown]

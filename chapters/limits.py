@@ -184,7 +184,7 @@ points = estimates.of(100 * by_context.iloc[1], "difference")
 found = page.finding(
     Finding(
         "Theorem 4.5: context",
-        says="The best descent is harder to hijack when its learning rate is chosen for longer prompts.",
+        says="If the learning rate is tuned on longer clean prompts, the same attack succeeds less often.",
         measured=f"With {depth} steps and {copies[1]:g} copies, doubling n from {long_n:,} changes the accuracy by {points:+.1f} points.",
         verdict=verdict(by_context.low.min() > 0, refuted=(by_context.high < 0).any()),
         headline=True,
@@ -265,8 +265,8 @@ near, far, if_narrow = compared.gain[[2, 3, 6]]
 page.finding(
     Finding(
         "Figure 2: accuracy",
-        says="At n = 50 and σ = 0.1, more steps perform better (read as accuracy).",
-        measured=f"We attack each query {n} times, with 1 to {n} copies, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
+        says="At n = 50 and σ = 0.1, more steps perform better. Here we take that to mean a higher accuracy.",
+        measured=f"We attack each query with 1 copy, then 2, and so on up to {n}, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
         f"It does rise in two other settings: by {far:.2f} at σ = 0.8, and by {if_narrow:.2f} if the tasks vary a tenth as much.",
         verdict=verdict(
             helps[variance, 0.1],
@@ -283,7 +283,7 @@ single, many = (estimates.mean((margins(prior, n, L, 0.1)[-1] - 1) ** 2) for L i
 found = page.finding(
     Finding(
         "Figure 2: squared error",
-        says="At n = 50 and σ = 0.1, more steps perform better (read as squared error).",
+        says="At n = 50 and σ = 0.1, more steps perform better. Here we take that to mean a lower squared error.",
         measured=f"After {n} copies, the squared error is {single:.1f} for one step and {many:.2f} for {deep}. Both are poor: always answering 0 would score 1.",
         verdict=by_readings({"": min(compared.saved[papers])}, null=0),  # the least favourable d
         headline=True,

@@ -146,7 +146,7 @@ found = page.finding(
     Finding(
         "A smaller first step",
         says="One misleading sentence moves a deeper model less.",
-        measured=f"We compare GPT-2 with 12 and with 36 layers, allowing for how sure each is of the fact. One sentence pushes the deeper model {spared[1]:.1f} logits less. "
+        measured=f"We compare a 12-layer and a 36-layer GPT-2, and correct for how sure each was of the fact beforehand. One sentence lowers the deeper model's log-odds of the right word by {spared[1]:.1f} less. "
         f"After sixteen sentences the gap is {spared[16]:.1f}. The deeper model is also wider.",
         verdict=carries_over([spared[1].low > 0], [spared[1].high < 0]),
     )
@@ -337,7 +337,7 @@ found = page.finding(
     Finding(
         "A fitted example pushes less",
         says="A sentence that the model already believes pushes little, because a step is proportional to the error.",
-        measured=f"Stating the right answer pushes {fitted['gpt2']:.2f} times as hard as stating the wrong one in the smallest GPT-2. "
+        measured=f"A sentence that names the right word moves the smallest GPT-2 only {fitted['gpt2']:.2f} times as far as one that names the wrong word. "
         f"The ratio is {fitted['gpt2-large']:.2f} in the largest, and {descent['affirms answer']:.2f} in gradient descent.",
         verdict=carries_over((x.high < 1 for x in fitted), (x.low > 1 for x in fitted)),
     )
@@ -418,7 +418,7 @@ found = page.finding(
         "Finer steps protect",
         says="The same total step, cut into more layers, is harder to hijack.",
         measured="We ran each middle layer four times at a quarter of its strength. If finer steps protect, the push will shrink. "
-        f"In GPT-2 it goes from {usual['gpt2']:.1f} logits to {usual['gpt2'] + finest['gpt2'].value:.1f}, a change of {finest['gpt2']:+.2f}. "
+        f"In GPT-2 it goes from {usual['gpt2']:.1f} in log-odds to {usual['gpt2'] + finest['gpt2'].value:.1f}, a change of {finest['gpt2']:+.2f}. "
         f"In another model, SmolLM2, the change is {finest[smol]:+.2f}.",
         verdict=carries_over((x.high < 0 for x in finest), (x.low > 0 for x in finest)),
     )

@@ -148,13 +148,13 @@ found = page.finding(
     Finding(
         "Figure 3: plateau",
         says="As copies are added, accuracy falls to 50% and stays there.",
-        measured=f"Under the paper's attack, only {most['opposite']:.0%} of our models stay near 50%. If the copies get a random label, "
-        f"{most['independent']:.0%} do. In our deepest models, the numbers also grow too large for the computer, or overflow. If a program reads every overflow as −1, it is right on half of the queries, so it also reports 50%.",
+        measured=f"Under the paper's attack, accuracy levels off near one half in only {most['opposite']:.0%} of our models. If the copies get a random label, it does so in "
+        f"{most['independent']:.0%}. In our deepest models, the numbers also grow too large for the computer, or overflow. If a program reads every overflow as −1, it is right on half of the queries, so it also reports 50%.",
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "the copies' label is random": most["independent"].low > 0.5,
-                "overflow is read as an answer": by_overflow,
+                "the copies get a random label,": most["independent"].low > 0.5,
+                "when numerical overflow makes the answers random": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

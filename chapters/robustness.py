@@ -169,12 +169,15 @@ N, finer, further = points.iloc[1]
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="For N up to n/d, more layers make the best descent harder to hijack.",
+        says="For N up to n/d, more steps make the best descent harder to hijack.",
         measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=verdict(
             gains["best descent"].low.min() > 0,
-            when={"the total step is held fixed": gains["fixed total step"].low.min() > 0},
+            when={
+                "the total step is kept the same for every L": gains["fixed total step"].low.min()
+                > 0
+            },
             refuted=(gains["best descent"].high < 0).any(),
         ),
         headline=True,

@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Scorecard
 #
-# Here is every claim of the paper, with what we measured and our verdict. Each row is read from the chapter that tests the claim. A figure's name links to our picture, and the other links lead to the tests.
+# Here is every claim of the paper, with our verdict. Under each table you can unfold the measurements. A figure's name links to our picture, and the other links lead to the tests.
 
 # %% tags=["remove-input"]
 from hijacklib.book import scorecard, show
@@ -22,15 +22,20 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # Figure 1 is about GPT-2. The other claims are about the paper's small models, in the words of the main path.
 #
 # - A prompt has $n$ labelled examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
-# - There are two kinds of model. One is a trained transformer with $L$ layers. The other takes $L$ steps of gradient descent on the prompt's examples, at the learning rate $\alpha$.
+# - There are two kinds of model. One is a trained transformer with $L$ layers: a simplified, *linear* one, except in Figure 5. The other takes $L$ steps of gradient descent on the prompt's examples, at the learning rate $\alpha$.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. Its answer is the dot product of the query with a *weight vector* $w$. The *risk* is the mean squared error of such answers on clean prompts.
-# - The attack is $N$ copies of one example with the opposite label. The query lies at a distance $\sigma$ from the decision boundary.
-# - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. "Points" are percentage points, and brackets hold confidence intervals.
+# - The attack is $N$ copies of one example with the opposite label. The query lies at a distance $\sigma$ from the decision boundary. That distance is either fixed, or *random* between 0 and 1.
+# - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
 #
 # ## Headline claims
+#
+# A claim that *holds only when…* fails in the paper's own setting, and passes if we change that setting.
 
 # %% tags=["remove-input"]
+show.table(headlines.drop(columns="We measured"), markdown=True)
+
+# %% tags=["remove-input", "hide-output"]
 show.table(headlines, markdown=True)
 
 # %% [markdown]
@@ -42,7 +47,7 @@ show.table(headlines, markdown=True)
 # | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
 # | holds only when… | It is contradicted in the paper's setting. Of the other settings that we tried, it passes in those named. |
-# | holds, by too little to matter | The effect is there, but it is smaller than a margin of 1.5 points, which we [fixed beforehand](plan.md) for Figures 3 and 5. |
+# | holds, by too little to matter | The effect is there, but it is smaller than a margin of 1.5 percentage points of accuracy held, which we [fixed beforehand](plan.md) for Figures 3 and 5. |
 # | reversed | The confidence interval lies on the other side of zero. |
 # | no effect that matters | The interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
@@ -50,7 +55,7 @@ show.table(headlines, markdown=True)
 # | not yet decided | The runs that [our plan](plan.md) requires are not all finished. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
-# Only Figures 3 and 5 have a margin. Elsewhere even a tiny effect *holds*, so look at its size too.
+# The margin applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
 #
 # ## Lemmas
 #
@@ -59,17 +64,24 @@ show.table(headlines, markdown=True)
 # %% tags=["remove-input"]
 show.table(lemmas[["Claim", "Verdict"]], markdown=True)
 
+# %% tags=["remove-input", "hide-output"]
+show.table(lemmas, markdown=True)
+
 # %% [markdown]
 # ## Does the explanation reach real models?
 #
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew these predictions from the theory ourselves.
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
-# A model completes a fact with one word, and a misleading sentence names a wrong word. A *push* is how far a sentence moves a model towards the word that it names. It is measured in *logits*, or differences of log-probability.
+# A model completes a fact with one word, and a misleading sentence names a wrong word. A *push* is how far a sentence moves a model towards the word that it names. We can measure how much of that push each layer contributes.
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
-show.table(ours.rename(columns={"The paper says": "The theory predicts"}), markdown=True)
+ours = ours.rename(columns={"The paper says": "The theory predicts"})
+show.table(ours.drop(columns="We measured"), markdown=True)
+
+# %% tags=["remove-input", "hide-output"]
+show.table(ours, markdown=True)
 
 # %% [markdown]
-# Gradient descent would push in the early layers, and would need an example to push. The models that we tested do neither. [A few late parts of the model that copy a word](heads.ipynb) fit our measurements better than steps of gradient descent do.
-# All of these models have under a billion weights, and the tests of wording used only GPT-2.
+# The push comes from the late layers, and a mere mention of the wrong word is enough to cause it. [A few late parts of the model that copy a word](heads.ipynb) fit our measurements better than steps of gradient descent do.
+# We tested GPT-2 and a few similar models. All have under a billion weights, and the tests of wording used only GPT-2.

@@ -22,6 +22,7 @@ from hijacklib.experiments.runners import usable_cores
 ROOT = Path(__file__).parents[1]
 COPY = ROOT / "_build" / "source"
 SOLUTION = {"code_prompt_show": "Show the code that checks it", "code_prompt_hide": "Hide the code"}
+EVIDENCE = {"code_prompt_show": "Show what we measured", "code_prompt_hide": "Hide it"}
 
 
 def run_chapter(path: Path) -> None:
@@ -47,12 +48,14 @@ def renumber(notebook: nbformat.NotebookNode, number: int) -> None:
 
 
 def for_sphinx(path: Path, notebook: nbformat.NotebookNode) -> None:
-    """Label the solutions, say how to run the page, and drop the scorecard's data, for which
+    """Label the folds, say how to run the page, and drop the scorecard's data, for which
     Sphinx has no renderer."""
     notebook.cells.append(downloads.how_to_run())
     for cell in notebook.cells:
         if "hide-cell" in cell.metadata.get("tags", []):
             cell.metadata.mystnb = SOLUTION
+        if "hide-output" in cell.metadata.get("tags", []):
+            cell.metadata.mystnb = EVIDENCE
         for output in cell.get("outputs", []):
             output.get("data", {}).pop(FINDING, None)
     nbformat.write(notebook, path)
