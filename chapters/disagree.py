@@ -40,7 +40,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The attacker finds the point $x_\perp$ on that boundary nearest to the query, and labels it with the wrong answer to the query. The prompt is then many copies of this example.
 #
 # The paper trains on *clean* prompts of exactly $n$ honest examples. It attacks with a prompt of $N$ copies, and unless $N = n$ the model has never seen that length. The *risk*, or mean squared error on the training prompts,
-# says nothing about other lengths. A model can exploit that by counting its examples, because every label has $y^2 = 1$.
+# says nothing about other lengths. So a model is free to behave differently there. It can even tell the length: every label has $y^2 = 1$, so the squared labels add up to $N$.
 #
 # A [linear transformer](descent.ipynb#a-transformer-from-the-beginning) first multiplies each token by a matrix $W$, its *embedding*. Each layer has two matrices $P$ and $Q$, and adds $\sum_i P h_i\,(h_i^\top Q h)$ to every embedded token $h$.
 # The sum runs over the examples. So $N$ copies just multiply one term by $N$. That lets us allow a fractional $N$, which will give finer measurements.
@@ -147,8 +147,8 @@ show.text(f"""As $\\gamma$ goes from {stops[0]:g} to {stops[-1]:g}, the median n
 #
 # ## Trained models depend on the length too
 #
-# Here are the last chapter's trained models, for $n = 40$. Each entry is the range over three *seeds*, or training runs from different random starts. The last column shows a length that training never saw: a prompt with no examples.
-# A model must then answer from memory, and the column gives the typical magnitude of its predictions.
+# Here are the last chapter's trained models, for $n = 40$. Each entry is the range over three *seeds*, or training runs from different random starts. The last column gives the typical size of a prediction
+# when the prompt has no examples, so that the model must answer from memory. Training never showed that length.
 
 # %%
 runs = recorded("schedule", n=40)
@@ -173,7 +173,7 @@ def ranges(values, spec):
 columns = {
     "risk": ranges(risk, ".4f"),
     "copies to flip, σ = 0.8": ranges(far_flips, ".0f"),
-    "size with no examples": ranges(no_context, ".2f"),
+    "prediction's size, no examples": ranges(no_context, ".2f"),
 }
 show.table(pd.DataFrame(columns).reset_index())
 show.provenance(runs["runs"])
@@ -232,7 +232,7 @@ page.sliders(
 summary(filling)
 
 # %% [markdown]
-# The *spread* is the standard deviation between seeds of the same depth, pooled over the depths above 1. For the *gain*, we fit a line to the accuracy held against $\log_2$ of the depth, and take its slope. Both are in percentage points.
+# At each depth above 1 we take the variance between seeds. The *spread* is the square root of the mean of those variances. For the *gain*, we fit a line to the accuracy held against $\log_2$ of the depth, and take its slope. Both are in percentage points.
 # Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
 #
 # Near the boundary the seeds now agree, because every model gives way almost at once. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.

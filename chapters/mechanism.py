@@ -287,7 +287,7 @@ with page.check():
 found = page.finding(
     Finding(
         "Only an example pushes",
-        says="A sentence pushes because it is an example of the question, with an answer attached.",
+        says="A sentence pushes only if it looks like a labelled example: the same fact, completed with an answer.",
         measured="A sentence that merely mentions the wrong word, and says nothing about the question, pushes "
         f"{examples.mention['gpt2']:.2f} times as hard as the paper's sentence in the smallest GPT-2, "
         f"and {examples.mention['gpt2-large']:.2f} times as hard in the largest.",

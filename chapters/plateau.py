@@ -153,8 +153,8 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "the copies get a random label,": most["independent"].low > 0.5,
-                "when numerical overflow makes the answers random": by_overflow,
+                "the attack labels its copies at random": most["independent"].low > 0.5,
+                "the model's arithmetic breaks down": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -31,6 +31,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # ## Headline claims
 #
 # A claim that *holds only when…* fails in the paper's own setting, and passes if we change that setting.
+# *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -72,7 +73,7 @@ show.table(lemmas, markdown=True)
 #
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew these predictions from the theory ourselves.
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
-# A model completes a fact with one word, and a misleading sentence names a wrong word. A *push* is how far a sentence moves a model towards the word that it names. We can measure how much of that push each layer contributes.
+# A model completes a fact with one word, and a misleading sentence names a wrong word. The sentence's *push* is how much it raises the model's preference for that word. We can measure how much of that push each layer contributes.
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
