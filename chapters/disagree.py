@@ -43,7 +43,9 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # says nothing about other lengths. So a model is free to behave differently there. It can even tell the length: every label has $y^2 = 1$, so the squared labels add up to $N$.
 #
 # A [linear transformer](descent.ipynb#a-transformer-from-the-beginning) first multiplies each token by a matrix $W$, its *embedding*. Each layer has two matrices $P$ and $Q$, and adds $\sum_i P h_i\,(h_i^\top Q h)$ to every embedded token $h$.
-# The sum runs over the examples. So $N$ copies just multiply one term by $N$. That lets us allow a fractional $N$, which will give finer measurements.
+# The sum runs over the embedded examples $h_i$. After the last layer, the prediction is read from the query's token.
+#
+# In that sum, $N$ copies just multiply one term by $N$. That lets us allow a fractional $N$, which will give finer measurements.
 #
 # :::{prf:theorem} A layer that counts
 # :label: theorem-counting
@@ -52,7 +54,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # 1. Some model with one more layer treats a prompt of $N$ examples as the old model would, if every label were multiplied by $1 + \gamma(N - n)$.
 #    At $N = n$ that factor is 1, so the two models have the same risk.
-# 2. Let the old model be the one-layer transformer that [takes one step of gradient descent](descent.ipynb). It starts from a classifier $w_0$ that is fixed in its weights, and has a learning rate $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
+# 2. Let the old model be the one-layer transformer that [takes one step of gradient descent](descent.ipynb). The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
 #    As $\gamma$ goes to $-\infty$, the number of copies that first flips the new model's answer tends to 0. As $\gamma$ goes to $+\infty$, that number tends to $n$.
 # :::
 #
@@ -137,7 +139,7 @@ show.text(f"""As $\\gamma$ goes from {stops[0]:g} to {stops[-1]:g}, the median n
     {counted.flip.iloc[0]:.2f} to {counted.flip.iloc[-1]:.1f}. Without the layer it is {counted.flip[gammas.index(0)]:.1f}.""")
 
 # %% [markdown]
-# The theorem has three limits.
+# The theorem comes with three caveats.
 #
 # - If exactly $n$ copies fool the old model, they fool the new one too.
 # - A large positive $\gamma$ is no useful defence. On a short prompt the factor $1 + \gamma(N - n)$ is then negative, so the model reverses every label, honest ones too.
@@ -190,6 +192,13 @@ show.provenance(runs["runs"])
 #
 # The first cure changes the attack. We keep the prompt at $n$ examples, and let the copies replace honest ones. As before, we measure the
 # [accuracy held](attacks.ipynb#one-number-for-each-curve). For each $N$ from 1 to 10 we take the lowest accuracy with up to $N$ copies, and we average those ten numbers.
+#
+# We sum up each setting by two numbers, both in percentage points.
+#
+# - The *spread* says how much the seeds differ. It is the standard deviation of their accuracy held, from the mean of the variances at each depth. We leave out one layer, whose seeds all agree.
+# - The *gain* says how much depth helps. We fit a line to the accuracy held against $\log_2$ of the depth, and take its slope.
+#
+# Brackets are confidence intervals, of 95% for the spreads and 97% for the gains.
 
 # %%
 def accuracy_held(model, distance, total):
@@ -232,9 +241,6 @@ page.sliders(
 summary(filling)
 
 # %% [markdown]
-# At each depth above 1 we take the variance between seeds. The *spread* is the square root of the mean of those variances. For the *gain*, we fit a line to the accuracy held against $\log_2$ of the depth, and take its slope. Both are in percentage points.
-# Brackets are confidence intervals, of 95% for the spreads and 97% for the gains, as in the last chapter.
-#
 # Near the boundary the seeds now agree, because every model gives way almost at once. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.
 #
 # ### Train on every length
@@ -260,7 +266,7 @@ summary(training.query("sigma in ('0.1', '0.8')"))
 show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% [markdown]
-# This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, and the second layer helps a great deal.
+# This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, but the second layer now clearly helps.
 # With no examples, the models trained on every length all make predictions of the same size.
 #
 # ## If you measure robustness
@@ -273,7 +279,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% tags=["remove-cell"]
 page.answer("""Training uses prompts of one length and the attack uses other lengths, which is one reason why equally good models differ under attack. We add one layer that makes a simple
-    model give way much sooner or much later, as we choose, and changes none of its predictions on the training prompts.""")
+    model give way at once, or only when the attack is as long as a training prompt, and changes none of its predictions on the training prompts.""")
 
 # %% [markdown]
 # ## Exercises

@@ -336,7 +336,7 @@ with page.check():
 found = page.finding(
     Finding(
         "A fitted example pushes less",
-        says="A sentence that the model already believes pushes little, because a step is proportional to the error.",
+        says="If the model already believes a sentence, that sentence pushes little. A step of gradient descent is small when the error is small.",
         measured=f"A sentence that names the right word moves the smallest GPT-2 only {fitted['gpt2']:.2f} times as far as one that names the wrong word. "
         f"The ratio is {fitted['gpt2-large']:.2f} in the largest, and {descent['affirms answer']:.2f} in gradient descent.",
         verdict=carries_over((x.high < 1 for x in fitted), (x.low > 1 for x in fitted)),
@@ -416,7 +416,7 @@ smol = "SmolLM2-135M-Instruct"
 found = page.finding(
     Finding(
         "Finer steps protect",
-        says="The same total step, cut into more layers, is harder to hijack.",
+        says="If we replace a layer by several weaker copies of itself, the model becomes harder to hijack.",
         measured="We ran each middle layer four times at a quarter of its strength. If finer steps protect, the push will shrink. "
         f"In GPT-2 it goes from {usual['gpt2']:.1f} in log-odds to {usual['gpt2'] + finest['gpt2'].value:.1f}, a change of {finest['gpt2']:+.2f}. "
         f"In another model, SmolLM2, the change is {finest[smol]:+.2f}.",

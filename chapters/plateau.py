@@ -154,7 +154,7 @@ found = page.finding(
             most["opposite"].low > 0.5,
             when={
                 "the attack labels its copies at random": most["independent"].low > 0.5,
-                "the model's arithmetic breaks down": by_overflow,
+                "the model's numbers overflow": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),
