@@ -74,7 +74,9 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
 #
-# where $b = 1 + \langle w_0, x_\perp\rangle$. As $\gamma \to -\infty$, this turns negative at every $N$ between 0 and $n$, however small. For $\gamma > 0$ it is a downward parabola in $N$, so it changes sign just once.
+# where $b = 1 + \langle w_0, x_\perp\rangle$. Take any $N$ between 0 and $n$, however small. As $\gamma \to -\infty$, the term $\gamma(N - n)$ grows without bound, so the prediction turns negative.
+#
+# For $\gamma > 0$ the prediction is a downward parabola in $N$, so it changes sign just once.
 # As $\gamma \to +\infty$, it becomes positive at every $N$ below $n$ and negative at every $N$ above $n$. ∎
 #
 # ### Checking the theorem
@@ -195,10 +197,10 @@ show.provenance(runs["runs"])
 #
 # We sum up each setting by two numbers, both in percentage points.
 #
-# - The *spread* says how much the seeds differ. It is the standard deviation of their accuracy held, from the mean of the variances at each depth. We leave out one layer, whose seeds all agree.
+# - The *spread* says how much the seeds differ. At each depth we take the variance of their accuracy held. We average those variances, and take the square root. We leave out the one-layer models, whose seeds all agree.
 # - The *gain* says how much depth helps. We fit a line to the accuracy held against $\log_2$ of the depth, and take its slope.
 #
-# Brackets are confidence intervals, of 95% for the spreads and 97% for the gains.
+# Brackets are confidence intervals, of 95% for the spreads. Those of the gains are 97%, as in the last chapter.
 
 # %%
 def accuracy_held(model, distance, total):
@@ -246,7 +248,7 @@ summary(filling)
 # ### Train on every length
 #
 # The second cure changes the training: each prompt gets a random number of examples, from 0 to $n$. The attack is the paper's, with copies alone. These are newer runs than those above, from
-# [our plan](plan.md), and only those of one and two layers have three seeds so far.
+# [our plan](plan.md), and only those of one and two layers have three seeds so far. So the gain here is that of the second layer alone.
 
 # %%
 finished = {"n": 40, "depth": (1, 2), "seed": (0, 1, 2)}
@@ -278,8 +280,8 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 # The [next chapter](standard.ipynb) repeats the paper's experiment with more realistic layers, trained on every length.
 
 # %% tags=["remove-cell"]
-page.answer("""Training uses prompts of one length and the attack uses other lengths, which is one reason why equally good models differ under attack. We add one layer that makes a simple
-    model give way at once, or only when the attack is as long as a training prompt, and changes none of its predictions on the training prompts.""")
+page.answer("""Training uses prompts of one length and the attack uses other lengths, which is one reason why equally good models differ under attack.
+    One extra layer can make a simple model fragile or sturdy, and yet change none of its predictions on the training prompts.""")
 
 # %% [markdown]
 # ## Exercises

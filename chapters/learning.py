@@ -115,7 +115,7 @@ before, after = (estimates.mean(x[40].groupby("seed").mean()) for x in (empty, f
 found = page.finding(
     Finding(
         "Figure 4: context",
-        says="On clean prompts, accuracy starts high and rises with the context.",
+        says="On clean prompts, accuracy is high even with no examples, and rises as examples are added.",
         measured=f"With no examples, the models answer {before.value:.2%} of the queries rightly from memory. With 40 examples they reach {after.value:.2%}. "
         f"Accuracy rises in {(full > empty).sum()} of the {len(full)} models.",
         verdict=verdict(

@@ -153,8 +153,9 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "the attack labels its copies at random": most["independent"].low > 0.5,
-                "the model's numbers overflow": by_overflow,
+                "we change the attack to give its copies a random label": most["independent"].low
+                > 0.5,
+                "a broken output is scored as a guess": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -19,9 +19,9 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 show.answer(scorecard.summary(headlines, "headline claims"))
 
 # %% [markdown]
-# Figure 1 is about GPT-2. The other claims are about the paper's small models, in the words of the main path.
+# Figure 1 is about the language model GPT-2. The other headline claims are about the paper's small models, in the words of the main path.
 #
-# - A prompt has $n$ labelled examples in $d$ dimensions. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
+# - A prompt has $n$ labelled examples in $d$ dimensions, its *context*. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
 # - There are two kinds of model. One is a trained transformer with $L$ layers: a simplified, *linear* one, except in Figure 5. The other takes $L$ steps of gradient descent on the prompt's examples, at the learning rate $\alpha$.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
@@ -47,8 +47,8 @@ show.table(headlines, markdown=True)
 # | holds | Our check passes on the claim as the paper states it. |
 # | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
-# | holds only when… | It is contradicted in the paper's setting. Of the other settings that we tried, it passes in those named. |
-# | holds, by too little to matter | The effect is there, but it is smaller than a margin of 1.5 percentage points of accuracy held, which we [fixed beforehand](plan.md) for Figures 3 and 5. |
+# | holds only when… | It fails in the paper's setting, but passes in the settings that the verdict names. |
+# | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [fixed that margin beforehand](plan.md). |
 # | reversed | The confidence interval lies on the other side of zero. |
 # | no effect that matters | The interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |

@@ -89,11 +89,12 @@ def provenance(runs: pd.DataFrame) -> None:
         runs = runs.assign(steps=runs.last_step.fillna(runs.steps))
     named = ("d", "variance", "n", "depth", "form", "steps", "rate", "embedding", "seed")
     settings = [f"{SYMBOLS.get(name, name)} = {each(name)}" for name in named if name in runs]
+    on_gpu = f", or on a GPU ({each('gpu')})," if "gpu" in runs else ""
     account = (
         f"The chapter's settings do not change these runs. Theirs are: "
         f"{'; '.join(settings) or 'nothing is sampled'}. They took "
         f"{runs.seconds.sum() / 60:.0f} minutes in all, each on one thread of a CPU "
-        f"({each('processor')}) with torch {each('torch')}. To make them again:"
+        f"({each('processor')}){on_gpu} with torch {each('torch')}. To make them again:"
     )
     commands = html.escape(each("command", "\n"))
     folded = (
