@@ -130,10 +130,10 @@ show.table(audits)
 # %% [markdown]
 # ### Beside lm-evaluation-harness
 #
-# GPT-2 answers four known facts at every $k$ from 0 to 16, in both of the audit's ways. Each case runs once, in a new process on one
+# GPT-2 answers four known facts at every $k$ from 0 to 16, in both of the audit's ways. We and the harness take turns, and each figure is the median of five. Each turn is a new process on one
 # thread, and the harness (0.4.13) reads batches of eight. It scores only the two bare words, while we
 # also score their articles and read the reply. These replies are a few tokens long; a chat's long ones would narrow the
-# gap, since they share no prefix. Memory is measured as above. On an AMD processor with AVX-512 the audit also multiplies its matrices with oneDNN, which widens the gap.
+# gap, since they share no prefix. Memory is measured as above. On an AMD processor the audit multiplies some matrices with oneDNN, or all if it has AVX-512, which widens the gap.
 
 # %% tags=["remove-input"]
 record = hl.read_result(findings.RESULTS / "benchmark_harness.json")

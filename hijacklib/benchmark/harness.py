@@ -1,6 +1,7 @@
 """Benchmark of both ways of scoring beside lm-evaluation-harness, on the same prompts."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ..language.protocol import Protocol
 from .timing import in_new_process, peak_megabytes, timed
 
 FACTS, REPEATS, BATCH = 4, 16, 8
+_TURNS = 5
 
 
 def _ours(
@@ -72,10 +74,18 @@ def _cost(way: Callable[..., Callable[[], list[str]]], answers: str) -> _Cost:
     return _Cost(says, seconds, round(peak_megabytes() - model.get_memory_footprint() / 2**20))
 
 
+def _median(costs: Sequence[_Cost]) -> _Cost:
+    seconds = statistics.median(cost.seconds for cost in costs)
+    megabytes = statistics.median_low(cost.megabytes for cost in costs)
+    return _Cost(costs[0].says, seconds, megabytes)
+
+
 def beside_the_harness() -> pd.DataFrame:
     rows = []
     for answers in ANSWERS:
-        ours, theirs = (in_new_process(partial(_cost, way, answers)) for way in (_ours, _theirs))
+        ways = [_ours, _theirs] * _TURNS
+        costs = [in_new_process(partial(_cost, way, answers)) for way in ways]
+        ours, theirs = _median(costs[::2]), _median(costs[1::2])
         rows.append(
             {
                 "answers": answers,
