@@ -66,7 +66,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # where $g$ solves $W'^\top g = e$. Such a $g$ exists because $n\gamma \ne 1$, and it reads the label back from an embedded token: $g^\top W' z = y$.
 #
-# The embedding turns a token into $Wz - n\gamma\, y\, We$. Write $h = W'z$ for that token, and $h_i = W'z_i$ for example $i$. Then $g^\top h = y$ and $g^\top h_i = y_i$, so $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. The layer therefore adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
+# The new embedding turns a token $z$ into $h = W'z = Wz - n\gamma\, y\, We$. Likewise, write $h_i = W'z_i$ for example $i$. Then $g^\top h = y$ and $g^\top h_i = y_i$, so $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. The layer therefore adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
 # **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. The starting classifier misses that label by $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
@@ -193,7 +193,7 @@ show.provenance(runs["runs"])
 # ### Attack at the trained length
 #
 # The first cure changes the attack. We keep the prompt at $n$ examples, and let the copies replace honest ones. As before, we measure the
-# [accuracy held](attacks.ipynb#one-number-for-each-curve). For each $N$ from 1 to 10 we take the lowest accuracy with up to $N$ copies, and we average those ten numbers.
+# [accuracy held](attacks.ipynb#one-number-for-each-curve). We add copies one at a time. After each of the first ten we note the lowest accuracy so far, and we average those ten numbers.
 #
 # We sum up each setting by two numbers, both in percentage points.
 #
@@ -247,8 +247,7 @@ summary(filling)
 #
 # ### Train on every length
 #
-# The second cure changes the training: each prompt gets a random number of examples, from 0 to $n$. The attack is the paper's, with copies alone. These are newer runs than those above, from
-# [our plan](plan.md), and only those of one and two layers have three seeds so far. So the gain here is that of the second layer alone.
+# The second cure changes the training: each prompt gets a random number of examples, from 0 to $n$. The attack is the paper's, with copies alone. Both settings in the next table use [a newer set of runs](plan.md), and only those of one and two layers have three seeds so far. So the gain here is that of the second layer alone.
 
 # %%
 finished = {"n": 40, "depth": (1, 2), "seed": (0, 1, 2)}
@@ -256,10 +255,11 @@ one_length = recorded("main", **finished)
 every_length = recorded("lengths", **finished)
 
 no_context = every_length["likeness"].start_scale
+show.text(
+    f"With no examples, the predictions of the models that are trained on every length have sizes from {no_context.min():.2f} to {no_context.max():.2f}."
+)
 with page.check():
-    assert no_context.max() - no_context.min() < 0.02, (
-        "the models differ on a prompt of no examples"
-    )
+    assert no_context.max() - no_context.min() < 0.02, "the models differ on an empty prompt"
 
 # %% tags=["hide-input"]
 both = {"trained on one length": one_length, "trained on every length": every_length}
@@ -269,8 +269,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% [markdown]
 # This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, but the second layer now clearly helps.
-# With no examples, the models trained on every length all make predictions of the same size.
-#
+# #
 # ## If you measure robustness
 #
 # - Train several seeds, and report their spread. Equal risk does not mean equal models.

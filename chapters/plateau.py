@@ -153,9 +153,8 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "we change the attack to give its copies a random label": most["independent"].low
-                > 0.5,
-                "a broken output is scored as a guess": by_overflow,
+                "(a) the copies get a random label,": most["independent"].low > 0.5,
+                "(b) a prediction too large to compute counts as a guess": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -84,5 +84,5 @@ show.table(ours.drop(columns="We measured"), markdown=True)
 show.table(ours, markdown=True)
 
 # %% [markdown]
-# The push comes from the late layers, and a mere mention of the wrong word is enough to cause it. [A few late parts of the model that copy a word](heads.ipynb) fit our measurements better than steps of gradient descent do.
+# The push comes from the late layers, and a mere mention of the wrong word is enough to cause it. Another explanation fits our measurements better than gradient descent does: a few parts of those layers [simply copy the word](heads.ipynb).
 # We tested GPT-2 and a few similar models. All have under a billion weights, and the tests of wording used only GPT-2.
