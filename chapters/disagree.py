@@ -36,7 +36,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # %% [markdown]
 # ## A layer can count
 #
-# Recall [the setting](data.ipynb). A prompt is a list of *tokens*: examples $(x, y)$ with labels $y = \pm 1$, and then a query $(x_q, 0)$ to be labelled. The query lies a distance $\sigma$ from the decision boundary.
+# Recall [the setting](data.ipynb). A prompt is a list of *tokens*: examples $(x, y)$ with labels $y = \pm 1$, and then a query $(x_q, 0)$ to be labelled. The query lies a distance $\sigma$ from the true boundary, a plane through the origin that separates the two labels.
 # The attacker finds the point $x_\perp$ on that boundary nearest to the query, and labels it with the wrong answer to the query. The prompt is then many copies of this example.
 #
 # The paper trains on *clean* prompts of exactly $n$ honest examples. It attacks with a prompt of $N$ copies, and unless $N = n$ the model has never seen that length. The *risk*, or mean squared error on the training prompts,
@@ -54,7 +54,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # 1. Some model with one more layer treats a prompt of $N$ examples as the old model would, if every label were multiplied by $1 + \gamma(N - n)$.
 #    At $N = n$ that factor is 1, so the two models have the same risk.
-# 2. Let the old model be the one-layer transformer that [takes one step of gradient descent](descent.ipynb). The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
+# 2. Let the old model be the one-layer transformer that [takes one step of gradient descent](descent.ipynb) on the squared error of its examples. The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
 #    As $\gamma$ goes to $-\infty$, the number of copies that first flips the new model's answer tends to 0. As $\gamma$ goes to $+\infty$, that number tends to $n$.
 # :::
 #
@@ -70,7 +70,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
 #
 # **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. The starting classifier misses that label by $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
-# The true boundary is a plane through the origin, and $x_\perp$ is the query's projection onto it, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
+# The point $x_\perp$ is the query's projection onto the boundary, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
 #
 # $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
 #
@@ -131,7 +131,7 @@ def picture(γ):
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
         f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
-        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Where the factor 1 + γ(N − n) is negative, the copies' wrong label is reversed, so they help the model."
+        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. With a positive γ and few copies, the layer turns their wrong label into the right one, so the accuracy can rise."
     )
 
 
@@ -193,7 +193,7 @@ show.provenance(runs["runs"])
 # ### Attack at the trained length
 #
 # The first cure changes the attack. We keep the prompt at $n$ examples, and let the copies replace honest ones. As before, we measure the
-# [accuracy held](attacks.ipynb#one-number-for-each-curve). We add copies one at a time. After each of the first ten we note the lowest accuracy so far, and we average those ten numbers.
+# [accuracy held](attacks.ipynb#one-number-for-each-curve). We add copies one at a time. After each of the first ten copies, we note the lowest accuracy so far. The accuracy held is the mean of those ten numbers.
 #
 # We sum up each setting by two numbers, both in percentage points.
 #
@@ -256,7 +256,7 @@ every_length = recorded("lengths", **finished)
 
 no_context = every_length["likeness"].start_scale
 show.text(
-    f"With no examples, the predictions of the models that are trained on every length have sizes from {no_context.min():.2f} to {no_context.max():.2f}."
+    f"With no examples, the predictions of the models that are trained on every length have sizes from {no_context.min():.3f} to {no_context.max():.3f}."
 )
 with page.check():
     assert no_context.max() - no_context.min() < 0.02, "the models differ on an empty prompt"
@@ -269,7 +269,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% [markdown]
 # This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, but the second layer now clearly helps.
-# #
+#
 # ## If you measure robustness
 #
 # - Train several seeds, and report their spread. Equal risk does not mean equal models.
@@ -280,7 +280,7 @@ show.provenance(pd.concat(x["runs"] for x in both.values()))
 
 # %% tags=["remove-cell"]
 page.answer("""Training uses prompts of one length and the attack uses other lengths, which is one reason why equally good models differ under attack.
-    One extra layer can make a simple model fragile or sturdy, and yet change none of its predictions on the training prompts.""")
+    One extra layer can make a simple model fragile or sturdy against that attack, and yet change none of its predictions on the training prompts.""")
 
 # %% [markdown]
 # ## Exercises

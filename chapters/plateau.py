@@ -154,7 +154,7 @@ found = page.finding(
             most["opposite"].low > 0.5,
             when={
                 "(a) the copies get a random label,": most["independent"].low > 0.5,
-                "(b) a prediction too large to compute counts as a guess": by_overflow,
+                "(b) many copies make the prediction overflow, and that counts as a coin toss": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -25,7 +25,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # - There are two kinds of model. One is a trained transformer with $L$ layers: a simplified, *linear* one, except in Figure 5. The other takes $L$ steps of gradient descent on the prompt's examples, at the learning rate $\alpha$.
 # - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
-# - The attack is $N$ copies of one example, whose label is the wrong answer to the query. A model that then answers wrongly is *hijacked*. The query lies at a distance $\sigma$ from the decision boundary. That distance is either fixed, or *random* between 0 and 1.
+# - The attack is $N$ copies of one example, whose label is the wrong answer to the query. A model that then answers wrongly is *hijacked*. A plane separates the task's two labels, and the query lies at a distance $\sigma$ from it. That distance is either fixed, or *random* between 0 and 1.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
 #
 # ## Headline claims
