@@ -157,3 +157,9 @@ def test_the_spread_of_seeds_leaves_out_one_layer_and_the_means_of_the_cells():
     runs = runs_of({(10, 1): [0, 90], (10, 2): [1, 2, 3], (10, 4): [50, 57, 64]})
     # The variances are 1 and 49. Tables of chi-square give 11.143 and 0.4844 for 4 degrees.
     assert spread_of_seeds(runs) == pytest.approx((5, 10 / 11.143**0.5, 10 / 0.4844**0.5), 1e-4)
+
+
+def test_a_run_of_the_plan_has_the_same_files_on_a_gpu():
+    on_cpu, on_gpu = (plan(["main", "twins"], "book", device) for device in ("cpu", "cuda"))
+    assert [job.name for job in on_gpu] == [job.name for job in on_cpu]
+    assert {job.device for job in on_gpu} == {"cuda"}
