@@ -255,9 +255,6 @@ one_length = recorded("main", **finished)
 every_length = recorded("lengths", **finished)
 
 no_context = every_length["likeness"].start_scale
-show.text(
-    f"With no examples, the predictions of the models that are trained on every length have sizes from {no_context.min():.3f} to {no_context.max():.3f}."
-)
 with page.check():
     assert no_context.max() - no_context.min() < 0.02, "the models differ on an empty prompt"
 
@@ -266,6 +263,9 @@ both = {"trained on one length": one_length, "trained on every length": every_le
 training = pd.concat(held_in_points(x["held"]).assign(setting=name) for name, x in both.items())
 summary(training.query("sigma in ('0.1', '0.8')"))
 show.provenance(pd.concat(x["runs"] for x in both.values()))
+show.text(
+    f"With no examples, the predictions of the models that are trained on every length have sizes from {no_context.min():.3f} to {no_context.max():.3f}."
+)
 
 # %% [markdown]
 # This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, but the second layer now clearly helps.
