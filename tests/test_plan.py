@@ -9,8 +9,11 @@ import torch
 from scipy import stats
 
 import hijacklib as hl
+from hijacklib.book import findings
 from hijacklib.experiments import _planned_jobs
 from hijacklib.experiments._plan_rule import (
+    as_if_unshared,
+    as_if_unstopped,
     by_sigma,
     decide,
     gain_by_seed,
@@ -121,6 +124,40 @@ def test_a_missing_run_is_never_dropped_in_silence():
         pooled_gain(runs_of({(10, 2): [0, 2, np.nan], (10, 4): [4, 5, np.nan]}), "depth")
     with pytest.raises(ValueError, match="not a number"):
         decide(hl.Estimate(np.nan, np.nan, np.nan))
+
+
+def test_runs_that_are_named_are_left_out():
+    shallow, deep = [10, 10.5, 9.8], [14, 19, 12, 70]
+    runs = runs_of({(40, 2): [*shallow, 50], (40, 4): deep})
+    for fell, kept in ([(40, 2, 3)], shallow), ([(40, 2, x) for x in (1, 2, 3)], shallow[:1]):
+        expected = stats.ttest_ind(deep, kept).confidence_interval(0.97)
+        assert pooled_gain(runs, "depth", without=fell)[1:] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="has none"):
+        pooled_gain(runs, "depth", without=[(40, 2, seed) for seed in range(4)])
+
+
+def test_the_twins_shift_the_deep_runs_at_their_own_sigma():
+    def table(cells, steps=200_000):
+        near = runs_of(cells).assign(steps=steps, sigma="0.1")
+        return pd.concat([near, near.assign(sigma="0.8", held=2 * near.held)], ignore_index=True)
+
+    held = table({(10, 1): [10, 10], (10, 2): [20, 30], (10, 4): [40, 41], (10, 8): [45, 46]})
+    twins = pd.concat([table({(10, 2): [21, 33], (10, 4): [35]}), table({(10, 2): [28]}, 600_000)])
+    shifts = np.repeat([0, 2, -5, -5, 0, 4, -10, -10], 2)
+    assert as_if_unshared(held, twins).held.tolist() == (held.held + shifts).tolist()
+    shifts = np.repeat([0, 7, 7, 7, 0, 14, 14, 14], 2)
+    assert as_if_unstopped(held, twins).held.tolist() == (held.held + shifts).tolist()
+
+
+def test_the_book_reads_a_seed_only_once_all_of_its_runs_have_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(findings, "RESULTS", tmp_path)
+    (tmp_path / "compiled").mkdir()
+    for job in plan(["main"], "book"):
+        if (job.n, job.depth, job.seed) not in [(10, 8, 1), (40, 1, 4)]:
+            job.path(tmp_path).touch()
+    assert findings._on_record("main", {"n": 20}) == {"seed": [0, 2, 3], "n": 20}
+    assert findings._on_record("main", {"seed": 1}) == {"seed": 1}
+    assert findings._on_record("softmax", {}) == {}  # a missing run of any other is an error
 
 
 def test_the_gain_by_seed_takes_out_what_a_seed_adds_to_every_depth():

@@ -69,12 +69,31 @@ def gap(size: float) -> str:
     return f"below {TOLERANCE:g}" if size < TOLERANCE else f"{size:.2g}"
 
 
+_PLANNED = ("main", "twins", "lengths")
+"""These take many hours, and the plan counts a seed only once all of its runs have ended."""
+
+
+def _on_record(experiment: str, only: dict[str, object]) -> dict[str, object]:
+    """The labels to read: for a planned experiment, its whole seeds unless others are named."""
+    from ..experiments.catalogue import plan
+
+    if experiment not in _PLANNED:
+        return only
+    jobs = plan([experiment], "book")
+    planned = {job.labels["seed"] for job in jobs}
+    waiting = {job.labels["seed"] for job in jobs if not job.path(RESULTS).exists()}
+    return {"seed": sorted(planned - waiting)} | only
+
+
 @functools.cache
 def recorded(experiment: str, **only: object) -> dict[str, pd.DataFrame]:
-    """The committed results of an experiment at the book's scale, or those with these labels."""
+    """The committed results of an experiment at the book's scale, or those with these labels.
+
+    Of the plan's linear runs it reads the seeds that have ended at every n and depth.
+    """
     from ..experiments.catalogue import load_results  # late: it imports every kind of job
 
-    return load_results(RESULTS, experiment, "book", only=only)
+    return load_results(RESULTS, experiment, "book", only=_on_record(experiment, only))
 
 
 @functools.cache
@@ -85,7 +104,7 @@ def recorded_models(experiment: str, **only: object) -> dict[tuple[float, int, i
 
     return {
         (job.prior.variance, job.n, job.depth, job.seed): job.model(RESULTS).requires_grad_(False)
-        for job in _selected(plan([experiment], "book"), only)
+        for job in _selected(plan([experiment], "book"), _on_record(experiment, only))
         if isinstance(job, TrainingJob)
     }
 

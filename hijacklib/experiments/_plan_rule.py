@@ -1,5 +1,7 @@
 """The estimates and the verdicts of the book's plan, from a table with a row for each run."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -10,6 +12,7 @@ MARGIN = 1.5
 """A gain of fewer points than this, for one doubling, does not matter."""
 CONFIDENCE = 0.97
 """The plan allows two looks at the data. This keeps the chance of a false verdict near 5%."""
+RUN = ["n", "depth", "seed"]
 
 
 def _interval(value: float, variance: float, freedom: float) -> Estimate:
@@ -28,18 +31,32 @@ def gain_by_seed(runs: pd.DataFrame, y: str = "held") -> Estimate:
     return _interval(slopes.mean(), slopes.var(ddof=1) / len(slopes), len(slopes) - 1)
 
 
-def pooled_gain(runs: pd.DataFrame, of: str, y: str = "held") -> Estimate:
+def _require_whole_grid(runs: pd.DataFrame, y: str) -> None:
+    if runs[y].isna().any():
+        raise ValueError(f"some run has no {y}")
+    seeds = runs.groupby(["n", "depth"]).size()
+    whole = len(seeds) == runs.n.nunique() * runs.depth.nunique()
+    if not whole or runs.duplicated(RUN).any() or seeds.min() < 2:
+        raise ValueError("there must be one row for each run, and two seeds for each n and depth")
+    one_layer = seeds.index.get_level_values("depth") == 1
+    if seeds.groupby(one_layer).nunique().max() > 1:
+        raise ValueError("a seed must have been run in all the cells of its pool, or in none")
+
+
+def pooled_gain(
+    runs: pd.DataFrame, of: str, y: str = "held", *, without: Collection[tuple[int, ...]] = ()
+) -> Estimate:
     """The gain in `y` for a doubling `of` "depth" or "n": the slope of the means of the cells.
 
     A cell is the runs of one depth and one n. The variance between seeds is pooled across the
     one-layer cells, and apart from those across the deeper ones, which may have more seeds.
+    `without` names runs to leave out, by (n, depth, seed). No other run may be missing.
     """
-    if runs[y].isna().any():
-        raise ValueError(f"some run has no {y}")
-    cells = runs.groupby(["n", "depth"])[y].agg(["mean", "var", "count"]).reset_index()
-    whole = len(cells) == cells.n.nunique() * cells.depth.nunique()
-    if not whole or runs.duplicated(["n", "depth", "seed"]).any() or cells["count"].min() < 2:
-        raise ValueError("there must be one row for each run, and two seeds for each n and depth")
+    _require_whole_grid(runs, y)
+    kept = runs[[run not in without for run in runs[RUN].itertuples(index=False)]]
+    cells = kept.groupby(["n", "depth"])[y].agg(["mean", "var", "count"]).reset_index()
+    if len(cells) < runs.n.nunique() * runs.depth.nunique():
+        raise ValueError("without those runs, some n and depth has none")
     if cells[of].nunique() < 2:
         raise ValueError(f"the runs must differ in {of}")
     doublings = np.log2(cells[of]) - np.log2(cells[of]).mean()
@@ -47,14 +64,40 @@ def pooled_gain(runs: pd.DataFrame, of: str, y: str = "held") -> Estimate:
 
     variances, freedoms = [], []
     for _, pool in cells.groupby(cells.depth == 1):
-        if pool["count"].nunique() > 1:
-            raise ValueError("a seed must have been run in all the cells of its pool, or in none")
-        between_seeds = pool["var"].mean()
+        freedom = pool["count"] - 1
+        between_seeds = np.average(pool["var"].fillna(0), weights=freedom)
         variances.append(between_seeds * (pool.weight**2 / pool["count"]).sum())
-        freedoms.append((pool["count"] - 1).sum())
+        freedoms.append(freedom.sum())
     variance = sum(variances)
     satterthwaite = variance**2 / (np.square(variances) / freedoms).sum() if variance else np.inf
     return _interval(cells.weight @ cells["mean"], variance, satterthwaite)
+
+
+def beside_twins(held: pd.DataFrame, twins: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `held` whose run has a twin of as many steps, with `held_twin` beside them."""
+    return held.merge(twins, on=[*RUN, "steps", "sigma"], suffixes=("", "_twin"))
+
+
+def as_if_unshared(held: pd.DataFrame, twins: pd.DataFrame) -> pd.DataFrame:
+    """Shift each deep run by the mean lead of the twins over their runs, at its depth and σ.
+
+    Eight layers have no twin, and take the shift of four.
+    """
+    pairs = beside_twins(held, twins)
+    leads = (pairs.held_twin - pairs.held).groupby([pairs.sigma, pairs.depth]).mean()
+    shifts = [
+        leads[sigma, min(depth, 4)] if depth > 1 else 0.0
+        for sigma, depth in zip(held.sigma, held.depth, strict=True)
+    ]
+    return held.assign(held=held.held + shifts)
+
+
+def as_if_unstopped(held: pd.DataFrame, twins: pd.DataFrame) -> pd.DataFrame:
+    """Shift each deep run by what a twin gains from step 200,000 to 600,000, at its σ."""
+    by_steps = twins.pivot(index=[*RUN, "sigma"], columns="steps", values="held")
+    late_gains = (by_steps[600_000] - by_steps[200_000]).groupby("sigma").mean()
+    shifts = held.sigma.map(late_gains).where(held.depth > 1, 0.0)
+    return held.assign(held=held.held + shifts)
 
 
 def decide(gain: Estimate) -> str:
