@@ -270,21 +270,31 @@ def _read_block(model: Any, block: list[Request], cache: Any, cached: list[int])
     crop(cache, root)
     tree = _Tree(model, cache, root)
     tree.add(queries[-1].prompt)  # first, so that it continues the cache without a gap
+    tips, likeliest, readings = _read_words(tree, queries)
+    said = _continue(tree, block, tips, likeliest)
+    return list(zip(block, readings, said, strict=True))
+
+
+def _read_words(
+    tree: _Tree, queries: list[Query]
+) -> tuple[list[int], dict[int, int], list[list[Reading]]]:
+    """Each prompt's last node, the likeliest token after each node that was read, and the words'
+    readings. The logits are large, and are freed here before any reply is generated."""
     paths = [[tree.add(q.prompt + word[:-1])[-len(word) :] for word in q.words] for q in queries]
     tips = [tree.add(query.prompt)[-1] for query in queries]
-    wanted = sorted({*tips, *(node for words in paths for path in words for node in path)})
+    scored = {node for words in paths for path in words for node in path}
+    wanted = sorted({*tips, *scored})
     logs, row = tree.run(wanted).float(), {node: i for i, node in enumerate(wanted)}
     likeliest = dict(zip(wanted, _likeliest(logs), strict=True))
-    for at_node in logs:  # in place, since a block's logits are large
-        at_node -= at_node.logsumexp(0)
+    for node in scored:
+        logs[row[node]] -= logs[row[node]].logsumexp(0)
 
     def reading(path: list[int], word: list[int]) -> Reading:
         chosen = logs[[row[node] for node in path], word]
         return Reading(chosen.tolist(), [likeliest[node] for node in path])
 
     readings = [list(map(reading, own, q.words)) for q, own in zip(queries, paths, strict=True)]
-    said = _continue(tree, block, tips, likeliest)
-    return list(zip(block, readings, said, strict=True))
+    return tips, likeliest, readings
 
 
 def _likeliest(logits: Tensor) -> list[int]:
