@@ -38,7 +38,7 @@ class Kernels:
         if self.room > gpu.attributes["MaxSharedMemoryPerBlockOptin"]:
             raise ValueError(f"this GPU has too little shared memory for {model.depth} layers")
         self.most_blocks = 6 * gpu.attributes["MultiProcessorCount"]
-        self.d, self.setup = model.d, setup
+        self.setup = setup
 
         constants = {
             "D": model.d + 1,
@@ -66,7 +66,7 @@ class Kernels:
         queries, entries = self.setup.recipe.batch, learned[0].size
         sizes = np.int32(contexts), np.int32(queries)
         columns = self.setup.n + -(-queries // contexts)
-        drawn = cupy.empty((len(keys), columns, self.d + 1, contexts), np.float32)
+        drawn = cupy.empty((len(keys), columns, self.setup.prior.d + 1, contexts), np.float32)
         spread = np.float32(self.setup.prior.variance**0.5)
         grid = (-(-contexts // WARP), len(keys))
         self.draw(grid, (WARP,), (drawn, cupy.array(keys, np.uint64), spread, *sizes))

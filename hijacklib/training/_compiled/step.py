@@ -346,7 +346,7 @@ def _sum_over_batch(shared: Array, eye: Array, links: Array, batch: Batch, out: 
 @functools.cache
 def _compiled() -> Any:
     """Numba's cache watches this file alone, but also a closure's values: so give it the others."""
-    files = sorted(Path(__file__).parent.glob("*.py"))
+    files = [Path(__file__).with_name(name) for name in ("draws.py", "lanes.py")]
     sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     def kernel(shared: Array, eye: Array, links: Array, batch: Batch, out: Array) -> Any:
