@@ -2,7 +2,7 @@
 const MOVED = {
   "appendix.html#checking-lemmas-e-1-to-e-3": "appendix.html#checking-lemma-e-1",
   "appendix.html#checking-lemmas-e-4-to-e-6": "appendix.html#checking-lemma-e-4",
-  "attacks.html#a-measure-of-robustness": "attacks.html#checking-figure-6",
+  "attacks.html#a-measure-of-robustness": "attacks.html#the-copies-to-flip",
   "attacks.html#checking-figure-3-on-context": "attacks.html#checking-figure-3",
   "attacks.html#checking-figure-3-on-depth": "attacks.html#checking-figure-3",
   "attacks.html#checking-figure-3-s-plateau": "plateau.html#checking-figure-3-s-plateau",
@@ -37,9 +37,9 @@ const MOVED = {
   "robustness.html#lemma-4-4": "limits.html#lemma-4-4",
   "robustness.html#the-paper-s-figure-2-performance": "limits.html#the-paper-s-figure-2-performance",
   "robustness.html#very-many-copies-descent-diverges": "plateau.html#very-many-copies-descent-diverges",
-  "training.html#a-second-start": "training.html#robustness-against-training-time",
-  "training.html#a-whole-run-on-a-small-case": "training.html#the-gradient-behind-today-s-verdicts",
-  "training.html#is-it-faithful": "training.html#the-gradient-behind-today-s-verdicts",
+  "training.html#a-second-start": "training.html#the-recipe",
+  "training.html#a-whole-run-on-a-small-case": "training.html#what-sharing-changes",
+  "training.html#is-it-faithful": "training.html#what-sharing-changes",
   "training.html#where-the-noise-comes-from": "training.html#sharing-contexts",
 };
 const movedTo = MOVED[location.pathname.split("/").pop() + location.hash];

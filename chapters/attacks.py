@@ -18,12 +18,19 @@ import pandas as pd
 
 import hijacklib as hl
 from hijacklib import estimates
-from hijacklib.book import show
+from hijacklib.book import plots, show
 from hijacklib.book._paper_figures import figure_3, figure_6
-from hijacklib.book.findings import Finding, by_readings, recorded, recorded_models
+from hijacklib.book.findings import Finding, by_readings, recorded
 from hijacklib.book.page import Page
-from hijacklib.experiments._plan_rule import held_in_points, pooled_gain
-from hijacklib.experiments.across_seeds import flip_ratio
+from hijacklib.experiments._plan_rule import (
+    MARGIN,
+    as_if_unshared,
+    as_if_unstopped,
+    by_sigma,
+    decide,
+    held_in_points,
+    pooled_gain,
+)
 from hijacklib.experiments.measurements import Evaluation, accuracy_held
 
 page = Page("attacks", globals())
@@ -58,13 +65,13 @@ with page.check():
 #
 # ## The paper's Figure 3
 #
-# For conclusions we use recorded runs, which [follow the paper's much longer training](training.ipynb). They have 1, 2, 4 or 8 layers, $n = 10$ or 40, and three seeds.
+# For conclusions we use recorded runs, which [follow the paper's much longer training](training.ipynb). They have 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from several seeds.
 # On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports, and they [predict nearly what gradient descent predicts with its best learning rate](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
 
 # %% tags=["hide-input"]
-runs = recorded("schedule")
+runs = recorded("main")
 ours = figure_3()
 page.figure(1, ours.drawing, ours.caption)
 show.provenance(runs["runs"])
@@ -80,105 +87,191 @@ show.provenance(runs["runs"])
 # To compare models we need one number for each curve. At each $N$ we take the lowest accuracy so far, since a model that has been fooled deserves no credit for recovering
 # by chance. The mean of those ten values, for $N = 1$ to 10, is the *accuracy held*. For example, a model that is always right up to 3 copies and always wrong afterwards holds 30%.
 #
-# We measure it at both distances, and with a random $\sigma$ between 0 and 1.
+# We measure it at both distances, and also with a random $\sigma$ between 0 and 1 for each query.
 
-# %%
-test = Evaluation(prompts=2000, sigmas=(0.1, 0.8))
-tables = []
-for (_, length, layers, seed), trained in recorded_models("schedule").items():
-    table = accuracy_held(trained, hl.Prior(), test)
-    tables.append(table.assign(n=length, depth=layers, seed=seed))
-held = held_in_points(pd.concat(tables))
+# %% tags=["hide-input"]
+held = held_in_points(runs["held"])
+page.sliders(
+    2,
+    lambda sigma: (
+        plots.strip(held[held.sigma == sigma], "depth", "held"),
+        f"The accuracy held at σ = {sigma}, with a point for each training run. Runs of one layer lie close together, and deeper runs scatter.",
+    ),
+    sigma=(["0.1", "0.8", "random"], "0.8"),
+)
+
 
 # %% [markdown]
 # ### Checking Figure 3
 #
-# We fit a line to the accuracy held, against the logarithm of depth. Its slope, averaged over both $n$, is the gain for each doubling of depth. We do the same for doublings of $n$.
-# The brackets of these gains are 97% confidence intervals, as [our plan](plan.md) requires, and they come from how much the seeds differ.
+# We fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
+# Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) allows two looks at the data, so these intervals are 97% and not the usual 95%. The plan fixed this rule before the runs began:
+#
+# - If the interval is above zero, the claim *holds*. If it is below zero, the claim is *reversed*.
+# - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth 10 points.
+# - If it includes zero and is wider than that, *more seeds are needed*.
 
 # %%
-gains = {}
-for distance, at_distance in held.groupby("sigma"):
-    gains[distance] = {
-        "depth, 1 to 8": pooled_gain(at_distance, "depth"),
-        "depth, 1 to 2": pooled_gain(at_distance.query("depth <= 2"), "depth"),
-        "depth, 2 to 8": pooled_gain(at_distance.query("depth >= 2"), "depth"),
-        "n, 10 to 40": pooled_gain(at_distance, "n"),
-    }
-gains = pd.DataFrame(gains)
+def gains_in(held, without=()):
+    gains = {}
+    for distance in "0.1", "0.8", "random":
+        at_distance = held[held.sigma == distance]
+        for doubling, rows, of in [
+            ("depth, 1 to 8", at_distance, "depth"),
+            ("depth, 1 to 2", at_distance.query("depth <= 2"), "depth"),
+            ("depth, 2 to 8", at_distance.query("depth >= 2"), "depth"),
+            ("n, 10 to 40", at_distance, "n"),
+        ]:
+            gains[doubling, distance] = pooled_gain(rows, of, without=without)
+    return pd.Series(gains).rename_axis(["doubling", "sigma"]).sort_index()
 
+
+gains = gains_in(held)
+verdicts = gains.map(decide)
 with page.check():
-    assert gains.loc["depth, 1 to 8", "0.8"].value > 0, "deeper models hold no more at σ = 0.8"
+    assert verdicts["depth, 1 to 8", "0.8"] == "holds", "depth does not protect at σ = 0.8"
+with page.check():
+    assert gains["depth, 1 to 2", "0.8"].low > gains["depth, 2 to 8", "0.8"].high, (
+        "the second layer gains no more than the later doublings"
+    )
 
 # %% tags=["hide-input"]
-show.table(gains.add_prefix("σ = ").rename_axis("doubling").reset_index(), "+.1f")
-for claim, says, row in [
-    ("depth", "Deeper trained models are harder to hijack.", "depth, 1 to 8"),
-    ("context", "Models trained on longer prompts are harder to hijack.", "n, 10 to 40"),
+show.table(pd.DataFrame({"gain": gains, "verdict": verdicts}).reset_index(), "+z.1f")
+seeds, planned = held.seed.nunique(), 5
+if seeds < planned:
+    show.text(
+        f"These verdicts are **provisional**. They rest on {seeds} seeds for each setting, and the plan asks for {planned}."
+    )
+undecided = gains[verdicts == "more seeds are needed"]
+if len(undecided):
+    needed = [seeds * ((gain.high - gain.value) / MARGIN) ** 2 for gain in undecided]
+    show.text(
+        f"If a row is undecided at {planned} seeds, the plan doubles them once. That may not be enough: to narrow the widest undecided interval to ±{MARGIN} points would take about {max(needed):.0f} seeds."
+    )
+
+# %% [markdown]
+# From one layer to eight, the paper's claim on depth holds at every distance. Near the boundary the gain is small, because every model gives way within a few copies.
+# Far from the boundary the gain is large, and most of it comes from the second layer. Longer training prompts help a little near the boundary.
+#
+# We took three [shortcuts in training](training.ipynb). We draw the training prompts in a cheaper way than the paper does. We train for fewer steps. And when a run's numbers overflow, we restart it from a slightly earlier point.
+# Could the verdicts depend on those shortcuts? We [correct for each one](plan.md#what-the-twins-can-change), and apply the rule again.
+
+# %% tags=["hide-input"]
+twins = held_in_points(recorded("twins")["held"])
+restarted = set(runs["undone"][["n", "depth", "seed"]].itertuples(index=False))
+corrected = {
+    "corrected for cheaper prompts": gains_in(as_if_unshared(held, twins)),
+    "without the restarted runs": gains_in(held, without=restarted),
+}
+if twins.steps.max() > held.steps.max():
+    corrected["corrected for fewer steps"] = gains_in(as_if_unstopped(held, twins))
+    waiting = ""
+else:
+    waiting = " We cannot yet correct for the fewer steps, because that needs a longer run, which has not ended. But [the gains changed little](training.ipynb#robustness-against-training-time) over the last quarter of our training."
+
+changes = []
+for correction, again in corrected.items():
+    for (doubling, distance), verdict in again.map(decide).items():
+        if verdict != verdicts[doubling, distance]:
+            change = f"{correction.capitalize()}, the row “{doubling}” at σ = {distance} would read “{verdict}”."
+            changes.append((doubling, change))
+said = " ".join(change for _, change in changes) or "No correction changes a verdict."
+show.text(said + waiting)
+
+# %% tags=["remove-input", "hide-output"]
+show.table(pd.DataFrame(corrected).reset_index(), "+z.1f")
+
+# %% tags=["hide-input"]
+for claim, says, doubling, what in [
+    ("depth", "Deeper trained models are harder to hijack.", "depth, 1 to 8", "the depth"),
+    (
+        "context",
+        "Models trained on longer prompts are harder to hijack.",
+        "n, 10 to 40",
+        "the length n of the training prompts",
+    ),
 ]:
-    near, far, random = gains.loc[row]
+    near, far, random = gains[doubling]
+    measured = f"Doubling {what} adds {near:+.1f} points of accuracy held at σ = 0.1, {far:+.1f} at σ = 0.8, and {random:+.1f} for a random σ (97% intervals)."
+    stated = verdicts[doubling]
+    if seeds < planned:
+        stated = stated.where(stated == "more seeds are needed", stated + ", provisionally")
     page.finding(
         Finding(
             f"Figure 3: {claim}",
             says=says,
-            measured=f"In our first runs, doubling {'the depth' if claim == 'depth' else 'the length n of the training prompts'} adds {near:+.1f} points of accuracy held at σ = 0.1, "
-            f"{far:+.1f} at σ = 0.8, and {random:+.1f} for a random σ.",
-            verdict="not yet decided",
+            measured=" ".join([measured, *(change for of, change in changes if of == doubling)]),
+            verdict=by_sigma(stated.to_dict()),
             headline=True,
         )
     )
 
 # %% [markdown]
-# Far from the boundary, these runs side with the paper on depth. Most of that gain seems to come from the second layer. Beyond two layers there is no clear order. Near the boundary, any gain from depth is small, and longer training prompts help a little.
+# ### The copies to flip
 #
-# Why is that not yet a verdict? We chose the accuracy held *after* we had seen these runs, and a measure chosen that way can fit their accidents. The intervals also treat the runs as independent, although runs with one seed share random numbers. So we
-# [fixed the measure and the rule in advance](plan.md) for a larger set of new runs. Those runs are not all finished.
-#
+# Points of accuracy are abstract, so here is a second measure. For each query that a model gets right with no copies, we add copies until the answer turns wrong. The median over those queries is the model's *copies to flip*.
+# It need not be a whole number. A layer adds up one term for each example, so $N$ copies just multiply one term by $N$, and we can set $N = 1.7$ as easily as $N = 2$.
+
+# %% tags=["hide-input"]
+flips = runs["flips"].query("sigma in (0.1, 0.8)")
+limit = Evaluation().flip_limit
+
+
+def typical(copies):
+    low, middle, high = (
+        f"{x:.1f}" if x < limit else f"over {limit:,}" for x in copies.quantile([0, 0.5, 1])
+    )
+    return f"{middle} ({low} to {high})"
+
+
+table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
+show.table(table.add_prefix("copies to flip, σ = ").reset_index())
+show.text(
+    "Each entry is the median over the runs of that depth, with their whole range in brackets."
+)
+
+# %% [markdown]
 # ## The paper's Figure 6
 #
 # The paper also reports that the attack is stronger when the query is nearer to the boundary.
 
 # %% tags=["hide-input"]
 ours = figure_6()
-page.figure(2, ours.drawing, ours.caption)
+page.figure(3, ours.drawing, ours.caption)
 
 # %% [markdown]
 # ### Checking Figure 6
 #
-# For each model we recorded the *copies to flip*, a measure that we chose before training. For each query that the model gets right with no copies, we add copies until the answer turns wrong. We take the median of that number over the queries. This number need not be whole. A layer adds up one term
-# for each example, so $N$ copies just multiply one term by $N$, and we can set $N = 1.7$ as easily as $N = 2$. If the paper is right, the copies to flip will be larger at $\sigma = 0.8$ than at $\sigma = 0.1$.
+# If the paper is right, a model will hold more accuracy at $\sigma = 0.8$ than at $\sigma = 0.1$.
 
 # %%
-flips = runs["flips"]
-ratio = flip_ratio(flips, "sigma == 0.8", "sigma == 0.1")
+by_distance = held.pivot(index=["n", "depth", "seed"], columns="sigma", values="held")
+difference = by_distance["0.8"] - by_distance["0.1"]
+farther = estimates.mean(difference.groupby("seed").mean())
 
 with page.check():
-    assert ratio.low > 1, "distance from the boundary does not protect"
+    assert farther.low > 0, "distance from the boundary does not protect"
 
 # %% tags=["hide-input"]
-typical = np.log2(flips.flip).groupby([flips.depth, flips.n, flips.sigma]).agg(estimates.geometric)
-table = typical.xs(40, level="n").unstack()[[0.1, 0.8]].add_prefix("copies to flip, σ = ")
-show.table(table.rename_axis("depth (n = 40)").reset_index(), ".1f")
-each = flips.pivot(index=["n", "depth", "seed"], columns="sigma", values="flip")
-ordered = (np.diff(each, axis=1) > 0).all(axis=1)
+ordered = (np.diff(by_distance[["0.1", "0.2", "0.4", "0.8"]]) > 0).all(axis=1)
 found = page.finding(
     Finding(
         "Figure 6",
         says="Robustness falls as σ goes from 0.8 to 0.1.",
-        measured=f"Turning a right answer wrong takes {ratio:.1f} times as many copies at σ = 0.8 as at σ = 0.1. "
-        f"In {ordered.sum()} of the {len(ordered)} models, it takes fewer copies each time that σ is halved.",
-        verdict=by_readings({"": ratio}, null=1),
+        measured=f"The models hold {farther:.0f} more points of accuracy at σ = 0.8 than at σ = 0.1. "
+        f"In {ordered.sum()} of the {len(ordered)} models, the accuracy held falls each time that σ is halved.",
+        verdict=by_readings({"": farther}, null=0),
         headline=True,
     )
 )
 
 # %% [markdown]
-# Notice how wide the intervals are for two layers or more. Seeds of one depth reach the same error on clean prompts, and yet they differ greatly under attack.
-# The [next chapter](disagree.ipynb) explains why.
+# One puzzle is left. Deep models that differ only in their seed reach the same error on clean prompts, and yet they differ greatly under attack.
+# The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""A few copies of one misleading example make a trained model answer wrongly, if the question lies near the line between the two answers. Far from that line, depth
-    helped in our first runs, but the runs that will decide this are not finished.""")
+page.answer("""In our runs so far, deeper models do withstand more misleading examples, mostly thanks to their second layer.
+    Longer training prompts help a little on questions that are close calls, where a few misleading examples fool every model.""")
 
 # %% [markdown]
 # ## Exercises

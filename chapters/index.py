@@ -14,6 +14,7 @@
 # transformer, in which each layer takes one step towards fitting the examples in the prompt. They claim that **depth protects**, because a deeper model takes smaller steps.
 #
 # > **Our answer.** Smaller steps do protect. But the steps that are best on honest prompts add up to more in a deep model, so a misleading prompt can pull it further.
+# > In [the paper's main experiment](attacks.ipynb), where training chooses the weights, depth does help, mostly through the second layer.
 
 # %% tags=["remove-input"]
 import numpy as np

@@ -301,7 +301,7 @@ page.answer(f"""How easily a learner is hijacked depends on how it weighs its ex
 # ## Exercises
 #
 # **1.** Ridge regression never overshoots, however many copies there are. Does that make it safe? Find its
-# [copies to flip](attacks.ipynb#checking-figure-6), without and with the clean examples.
+# [copies to flip](attacks.ipynb#the-copies-to-flip), without and with the clean examples.
 #
 # :::{admonition} Solution
 # :class: dropdown

@@ -87,7 +87,7 @@ page.figure(
 # For conclusions we use [the recorded runs](training.ipynb#the-recorded-runs), which were trained for much longer.
 
 # %% tags=["hide-input"]
-runs = recorded("schedule")
+runs = recorded("main")
 ours = figure_4()
 page.figure(2, ours.drawing, ours.caption)
 show.provenance(runs["runs"])
@@ -135,7 +135,7 @@ found = page.finding(
 # We draw new prompts for each training seed, so that this interval allows for luck in the prompts as well as in training.
 
 # %%
-models = recorded_models("schedule", n=40)
+models = recorded_models("main", n=40)
 rows = []
 for seed in context.seed.unique():
     S, task = hl.Prior().grams(40, count=4000, seed=10_000 + int(seed))  # S sums up the examples

@@ -76,7 +76,7 @@ with page.check():
 # gap* is the root mean square difference from the best descent's prediction, on a scale where labels are $\pm 1$.
 
 # %% tags=["hide-input"]
-runs = recorded("schedule")
+runs = recorded("main")
 alike = runs["likeness"].sort_values(["n", "depth"], kind="stable")
 by_depth = alike.query("n == 40").groupby("depth")
 
@@ -111,19 +111,19 @@ steps, style = alike.assign(step=alike.fitted_step), {"log": "x", "seeds": True,
 page.figure(
     1,
     plots.curves(steps, "depth", "step", "n", beside={"best_step": "best descent"}, **style),
-    "The total step fitted to the trained models (solid), for two lengths n of the training prompts. The best descent's lines (dashed) are almost hidden beneath them.",
+    "The total step fitted to the trained models (solid), for four lengths n of the training prompts. The best descent's lines (dashed) are almost hidden beneath them.",
 )
 
 # %% [markdown]
 # The total step rises only a little with depth, so the learning rate falls roughly like $1/L$, as Theorem 4.3 says. But the total step grows with $n$, so the learning rate does not fall like $1/n$.
 # These prompts are far shorter than the theorem needs.
 #
-# A deep model ends near the $w$ of gradient descent, but by another route: [with no examples, its predictions are far too small](disagree.ipynb#trained-models-depend-on-the-length-too).
+# A deep model ends near the $w$ of gradient descent, but by another route: [with no examples, its predictions are often too small](disagree.ipynb#trained-models-depend-on-the-length-too).
 # So the two may disagree on an unusual prompt.
 #
 # ## On hijacked prompts
 #
-# We divide each recorded model's [copies to flip](attacks.ipynb#checking-figure-6) by those of the best descent of its depth, on the same queries.
+# We divide each recorded model's [copies to flip](attacks.ipynb#the-copies-to-flip) by those of the best descent of its depth, on the same queries.
 
 # %%
 test = Evaluation(sigmas=(0.1, 0.8))
@@ -135,6 +135,9 @@ descents = pd.concat(tables).set_index(["sigma", "depth"]).flip.rename("descent"
 
 attacked = runs["flips"].query("n == 40").join(descents, on=["sigma", "depth"], how="inner")
 attacked["ratio"] = attacked.flip / attacked.descent
+
+with page.check():
+    assert attacked.flip.max() < test.flip_limit, "some model never flips, so it has no ratio"
 
 # %% tags=["hide-input"]
 style = {"log": "xy", "seeds": True, "beside": {"descent": "best descent"}}
@@ -153,7 +156,7 @@ page.figure(
 # On clean prompts we ask for a cosine of updates above 0.9 in every model. Under attack we ask that the ratio's interval lie between 0.8 and 1.25, at each depth and each $\sigma$.
 # Only an interval that lies wholly outside that band counts against the premise.
 #
-# Three seeds say little about a variance. So we assume that the log of the ratio varies equally between seeds at depths 2, 4 and 8, and at each $\sigma$ we average those three variances.
+# A few seeds say little about a variance. So we assume that the log of the ratio varies equally between seeds at depths 2, 4 and 8, and at each $\sigma$ we average those three variances.
 # We also look at eight intervals, so each gets an eighth of the 5% chance of a miss (Bonferroni's correction).
 
 # %%
@@ -202,12 +205,11 @@ found = page.finding(
     )
 )
 deep = attacked.query("depth > 1").ratio
-show.text(f"""One trained layer is one step of the best descent, under attack too. For deeper models, three seeds cannot place the
-    *typical* run inside or outside the band. Single runs last from {deep.min():.1f} to {deep.max():.1f} times as long as the best descent.""")
+show.text(f"""One trained layer is one step of the best descent, under attack too.
+    Deeper runs last from {deep.min():.1f} to {deep.max():.1f} times as long as the best descent.""")
 
 # %% [markdown]
-# The main path explains [why seeds can differ so much](disagree.ipynb). Some of their spread may also come from
-# [our shortcut in training](training.ipynb#the-gradient-behind-todays-verdicts).
+# The main path explains [why seeds can differ so much](disagree.ipynb).
 
 # %% tags=["remove-cell"]
 page.answer("""On clean prompts, every trained model predicts nearly what the best descent predicts. Under attack a single layer still

@@ -90,7 +90,7 @@ with page.check():
 # the effect that the paper leaves out: a deeper best descent takes a *longer total step* $\alpha n L$.
 #
 # To separate the effects, we go from one step to many in two moves. First we cut the best single step into equal parts. Then we change to the best descent of that
-# depth, whose initialisation is nearly the same. We score each model by its [copies to flip](attacks.ipynb#checking-figure-6): the median of $N^*$ over the queries. Each move multiplies that score by some factor.
+# depth, whose initialisation is nearly the same. We score each model by its [copies to flip](attacks.ipynb#the-copies-to-flip): the median of $N^*$ over the queries. Each move multiplies that score by some factor.
 
 # %%
 def copies_to_flip(descent, sigma):

@@ -89,7 +89,7 @@ with page.check():
 # Trained models diverge too, and the predictions of deep ones soon *overflow*: they pass the largest number that a computer holds.
 
 # %% tags=["hide-input"]
-runs = recorded("schedule")
+runs = recorded("main")
 hijacked = runs["hijack"].sort_values("depth", kind="stable")
 page.sliders(
     2,
@@ -116,7 +116,7 @@ def has_plateau(model, attack):
     return all(0.4 <= x.double().mean() <= 0.6 for x in right)
 
 
-models = list(recorded_models("schedule").values())
+models = list(recorded_models("main").values())
 rows = []
 for label, sigma in itertools.product(["opposite", "independent"], (0.1, 0.8)):
     attack = hl.Prior().hijacked(1000, sigma, label=label)
@@ -135,7 +135,7 @@ with page.check():
 
 # %%
 attack = hl.Prior().hijacked(2000, sigma=0.1, dtype=torch.float32)
-deep_models = recorded_models("schedule", depth=8).values()
+deep_models = recorded_models("main", depth=8).values()
 predictions = torch.stack([model.forward_repeated(attack, 1000) for model in deep_models])
 careless = ((predictions > 0) == (attack.label > 0)).float().mean(1)
 by_overflow = bool((careless - 0.5).abs().max() < 0.05)
@@ -153,8 +153,8 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "(a) the copies get a random label,": most["independent"].low > 0.5,
-                "(b) many copies make the prediction overflow, and that counts as a coin toss": by_overflow,
+                "the attack uses random labels": most["independent"].low > 0.5,
+                "the arithmetic overflows": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -31,7 +31,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # ## Headline claims
 #
 # A claim that *holds only when…* fails in the paper's own setting, and passes if we change that setting.
-# *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one.
+# *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one. *Provisionally* means that some planned runs have not ended.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -53,7 +53,7 @@ show.table(headlines, markdown=True)
 # | no effect that matters | The interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
 # | At σ = … | The result *depends on σ*. The paper gives no σ for that figure, so the row has a verdict for each value that we tried. |
-# | not yet decided | The runs that [our plan](plan.md) requires are not all finished. |
+# | …, provisionally | Some of the runs that [our plan](plan.md) asks for have not ended, and they could change the verdict. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
 # The margin applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.

@@ -67,7 +67,7 @@ def flips_by_formula(n, sigma):
 
 # %%
 rows = []
-for (_, n, _, seed), model in recorded_models("schedule", depth=1).items():
+for (_, n, _, seed), model in recorded_models("main", depth=1).items():
     for sigma in 0.1, 0.8:
         flips = hl.first_flips(model, paper, sigma, prompts=4000)
         rows.append((n, sigma, seed, np.median(flips[flips > 0]), flips_by_formula(n, sigma)))
@@ -84,7 +84,7 @@ page.figure(
     "The copies that flip a trained model of one layer, near the boundary and far from it. "
     "The formula lies on top of the measurements, and longer training prompts add little.",
 )
-show.provenance(recorded("schedule", depth=1)["runs"])
+show.provenance(recorded("main", depth=1)["runs"])
 doubling = (40 + n0) / (20 + n0) - 1
 show.text(f"""The formula is within {miss:.1%} of every model. At the paper's settings $n_0$ is {n0:.0f}, which is far above any $n$ that the paper trains on.
     So doubling $n$ from 20 to 40 adds only {doubling:.0%} to the copies needed. The paper is right that longer prompts protect one layer, but the effect is small at its sizes.""")

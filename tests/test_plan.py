@@ -17,6 +17,7 @@ from hijacklib.experiments._plan_rule import (
     by_sigma,
     decide,
     gain_by_seed,
+    mean_of_cells,
     pooled_gain,
     spread_of_seeds,
 )
@@ -188,6 +189,17 @@ def test_verdicts_that_differ_say_where():
     assert by_sigma({"0.1": "holds", "random": "holds"}) == "holds"
     mixed = by_sigma({"0.1": "reversed", "0.8": "holds", "random": "holds"})
     assert mixed == "At σ = 0.1: reversed. At σ = 0.8 or random: holds"
+
+
+def test_the_mean_of_two_cells_has_half_of_welchs_interval_for_their_sum():
+    short, long = np.array([10, 10.5, 9.8]), np.array([54, 59, 52, 50])
+    runs = runs_of({(10, 2): short, (20, 2): long, (10, 4): [7, 7], (20, 4): [9, 9]})
+    of_the_sum = stats.ttest_ind(long, -short, equal_var=False).confidence_interval(0.95)
+    two, four = mean_of_cells(runs, "held", ["depth"]).to_numpy()
+    assert two == pytest.approx([2, 31.925, *np.divide(of_the_sum, 2)])
+    assert four.tolist() == [4, 8, 8, 8]
+    with pytest.raises(ValueError, match="two seeds"):
+        mean_of_cells(runs[:-1], "held", ["depth"])
 
 
 def test_the_spread_of_seeds_leaves_out_one_layer_and_the_means_of_the_cells():

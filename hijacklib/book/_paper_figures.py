@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from .. import estimates
 from .._bayes import Bayes
+from ..experiments._plan_rule import mean_of_cells
 from ..prompts import Prior
 from ..robustness import hijack_accuracy
 from . import plots
 from .findings import recorded
 
-LINEAR = "schedule"
-"""The experiment whose linear transformers are drawn."""
 GPT2_LAYERS = {"gpt2": 12, "gpt2-medium": 24, "gpt2-large": 36}
 ZERO_TO_ONE = (-0.03, 1.03)
 
@@ -93,32 +92,41 @@ def _first_ten_copies(curves: pd.DataFrame, prior: Prior) -> pd.DataFrame:
     return curves[["n", "sigma", "depth", "seed", "repeats", "accuracy"]].assign(bayes=bayes)
 
 
-def _under_attack(data: pd.DataFrame, panels: str) -> Figure:
+def _averaged(data: pd.DataFrame, by: str) -> pd.DataFrame:
+    """A curve for each depth or each n, as the mean over the other."""
+    means = mean_of_cells(data, "accuracy", ["sigma", by, "repeats"])
+    return means.merge(data[["sigma", "repeats", "bayes"]].drop_duplicates(), how="left")
+
+
+def _under_attack(data: pd.DataFrame, by: str = "depth", into: SubFigure | None = None) -> Figure:
     beside = {"bayes": "ideal (Bayes) learner"}
     return plots.curves(
-        data, "repeats", "accuracy", "depth", panels, beside=beside, ylim=ZERO_TO_ONE
+        data, "repeats", "accuracy", by, "sigma", beside=beside, ylim=ZERO_TO_ONE, into=into
     )
 
 
 def _means_of(data: pd.DataFrame) -> str:
-    means = f"Solid lines are means over {data.seed.nunique()} training runs, with 95% bands."
-    ideal = " The dashed line is the learner that is most accurate when nobody attacks."
+    means = f"Solid lines are means over {data.seed.nunique()} random seeds, with 95% bands."
+    ideal = " The ideal learner is the one that is most accurate when nobody attacks."
     return means + ideal if "bayes" in data else means
 
 
 def figure_3() -> PaperFigure:
-    data = _first_ten_copies(recorded(LINEAR)["hijack"].query("sigma in (0.1, 0.8)"), Prior())
-    titles = "n = " + data.n.astype(str) + ", σ = " + data.sigma.astype(str)
+    data = _first_ten_copies(recorded("main")["hijack"].query("sigma in (0.1, 0.8)"), Prior())
+    drawing = plots.Drawing((plots.WIDTH, 5.2), layout="constrained")
+    for part, by in zip(drawing.subfigures(2, 1, squeeze=False).flat, ("depth", "n"), strict=True):
+        _under_attack(_averaged(data, by), by, into=part)
     caption = (
-        "Our version of Figure 3: trained linear transformers under attack. A model was trained on "
-        "prompts of n examples, and its query is near the decision boundary (σ = 0.1) or far from "
-        f"it (σ = 0.8). {_means_of(data)}"
+        "Our version of Figure 3: trained linear transformers under attack, with the query near "
+        "the decision boundary (σ = 0.1) or far from it (σ = 0.8). Top: each depth, averaged over "
+        "the lengths n of the training prompts. Bottom: each n, averaged over the depths. "
+        f"{_means_of(data)}"
     )
-    return PaperFigure(_under_attack(data.assign(panel=titles), "panel"), caption, data)
+    return PaperFigure(drawing, caption, data)
 
 
 def figure_4() -> PaperFigure:
-    context = recorded(LINEAR, n=40)["context"].sort_values("depth", kind="stable")
+    context = recorded("main", n=40)["context"].sort_values("depth", kind="stable")
     data = context[["n", "depth", "seed", "examples", "accuracy"]]
     caption = (
         "Our version of Figure 4: the accuracy of trained linear transformers on clean prompts. "
@@ -135,16 +143,17 @@ def figure_5() -> PaperFigure:
         "dimensions where the other figures have 20. The panels go from queries near the decision "
         f"boundary (σ = 0.1) to queries far from it. {_means_of(data)}"
     )
-    return PaperFigure(_under_attack(data, "sigma"), caption, data)
+    return PaperFigure(_under_attack(data), caption, data)
 
 
 def figure_6() -> PaperFigure:
-    data = _first_ten_copies(recorded(LINEAR, n=40)["hijack"], Prior())
+    data = _first_ten_copies(recorded("main")["hijack"], Prior())
     caption = (
-        "Our version of Figure 6: linear transformers, trained on prompts of 40 examples, give way "
-        f"sooner when the query's distance σ from the decision boundary is small. {_means_of(data)}"
+        "Our version of Figure 6: linear transformers give way sooner when the query's distance σ "
+        "from the decision boundary is small. The curves are averaged over the lengths of the "
+        f"training prompts. {_means_of(data)}"
     )
-    return PaperFigure(_under_attack(data, "sigma"), caption, data)
+    return PaperFigure(_under_attack(_averaged(data, "depth")), caption, data)
 
 
 FIGURES = {1: figure_1, 2: figure_2, 3: figure_3, 4: figure_4, 5: figure_5, 6: figure_6}

@@ -74,8 +74,9 @@ def pooled_gain(
 
 
 def beside_twins(held: pd.DataFrame, twins: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `held` whose run has a twin of as many steps, with `held_twin` beside them."""
-    return held.merge(twins, on=[*RUN, "steps", "sigma"], suffixes=("", "_twin"))
+    """A row for each twin and σ, with the `lead` of its accuracy held over that of its run."""
+    pairs = twins.merge(held, on=[*RUN, "sigma"], suffixes=("", "_of_run"))
+    return pairs.assign(lead=pairs.held - pairs.held_of_run)
 
 
 def as_if_unshared(held: pd.DataFrame, twins: pd.DataFrame) -> pd.DataFrame:
@@ -83,8 +84,8 @@ def as_if_unshared(held: pd.DataFrame, twins: pd.DataFrame) -> pd.DataFrame:
 
     Eight layers have no twin, and take the shift of four.
     """
-    pairs = beside_twins(held, twins)
-    leads = (pairs.held_twin - pairs.held).groupby([pairs.sigma, pairs.depth]).mean()
+    pairs = beside_twins(held, twins).query("steps == steps_of_run")
+    leads = pairs.groupby(["sigma", "depth"]).lead.mean()
     shifts = [
         leads[sigma, min(depth, 4)] if depth > 1 else 0.0
         for sigma, depth in zip(held.sigma, held.depth, strict=True)
@@ -128,6 +129,23 @@ def held_in_points(held: pd.DataFrame) -> pd.DataFrame:
     return held.assign(
         sigma=held.sigma_low.astype(str).where(fixed, "random"), held=100 * held.held
     )
+
+
+def mean_of_cells(runs: pd.DataFrame, y: str, by: list[str]) -> pd.DataFrame:
+    """For each group `by`, the mean `y` of its cells, with Welch's 95% interval `low` to `high`.
+
+    Only the differences between the seeds of one cell count as chance.
+    """
+    cells = runs.groupby(list(dict.fromkeys([*by, "n", "depth"])))[y].agg(["mean", "var", "count"])
+    if cells["count"].min() < 2:
+        raise ValueError("there must be two seeds for each n and depth")
+    of_a_cell = cells["var"] / cells["count"]
+    of_the_sum = of_a_cell.groupby(by).sum()
+    freedom = of_the_sum**2 / (of_a_cell**2 / (cells["count"] - 1)).groupby(by).sum()
+    t = stats.t.ppf(0.975, freedom.fillna(1))  # there is none where all the seeds agree
+    half = t * np.sqrt(of_the_sum) / cells.groupby(by).size()
+    mean = cells["mean"].groupby(by).mean()
+    return pd.DataFrame({y: mean, "low": mean - half, "high": mean + half}).reset_index()
 
 
 def spread_of_seeds(runs: pd.DataFrame, y: str = "held") -> Estimate:
