@@ -77,6 +77,16 @@ def test_a_stopped_run_gives_the_same_tables_and_leaves_no_extra_file(tmp_path, 
     assert len(list(job.path(tmp_path).parent.iterdir())) == 2
 
 
+def test_a_run_that_diverges_is_recorded_and_not_run_again(tmp_path):
+    (job,) = plan(["main"], "quick")
+    job = replace(job, depth=4, recipe=replace(job.recipe, rate=10.0))
+    with pytest.warns(UserWarning, match="recorded without a model: training diverged by step 1 "):
+        job.run(tmp_path, "")
+    assert job.read(tmp_path)["tables"] == {"divergence": {"step": [1]}}
+    assert job.finished(tmp_path) and job.diverged(tmp_path)
+    assert list(job.path(tmp_path).parent.iterdir()) == [job.path(tmp_path)]
+
+
 def test_the_estimate_counts_literal_and_shared_steps_apart(monkeypatch):
     monkeypatch.setattr(_planned_jobs, "_step_seconds", lambda job, step: 1 if step else 10)
     monkeypatch.setattr(_planned_jobs, "_hijack_seconds", lambda job, depth: 0)

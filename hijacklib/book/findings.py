@@ -98,7 +98,11 @@ def recorded(experiment: str, **only: object) -> dict[str, pd.DataFrame]:
 
 @functools.cache
 def recorded_models(experiment: str, **only: object) -> dict[tuple[float, int, int, int], Model]:
-    """The models that those runs ended with, by (variance, n, depth, seed)."""
+    """The models that those runs ended with, by (variance, n, depth, seed).
+
+    A run that diverged has none.
+    """
+    from ..experiments._planned_jobs import CompiledJob
     from ..experiments.catalogue import _selected, plan
     from ..experiments.classification_jobs import TrainingJob
 
@@ -106,6 +110,7 @@ def recorded_models(experiment: str, **only: object) -> dict[tuple[float, int, i
         (job.prior.variance, job.n, job.depth, job.seed): job.model(RESULTS).requires_grad_(False)
         for job in _selected(plan([experiment], "book"), _on_record(experiment, only))
         if isinstance(job, TrainingJob)
+        and not (isinstance(job, CompiledJob) and job.diverged(RESULTS))
     }
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import timeit
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from .. import model_files, storage
 from ..standard import StandardTransformer
-from ..training import start_run
+from ..training import TrainingDiverged, start_run
 from ..training._loop import Run
 from ..transformer import LinearTransformer
 from . import measurements
@@ -47,14 +48,34 @@ class CompiledJob(LinearJob):
     def finished(self, out: Path) -> bool:
         if self.path(out, "along.json").exists():
             self._read_along(out)  # names the file if it is damaged
-        return super().finished(out)
+        return super().finished(out) or self.diverged(out)
+
+    def diverged(self, out: Path) -> bool:
+        """Whether the run is on record as having diverged. It then has no model."""
+        return self.path(out).exists() and "divergence" in self.read(out)["tables"]
 
     def run(self, out: Path, command: str) -> None:
         super().run(out, command)
         self.path(out, "along.json").unlink(missing_ok=True)
 
     def compute(self, out: Path) -> Tables:
-        run, checkpoint = self.start(), self.path(out, "checkpoint.safetensors")
+        """The plan reports a run that diverges and does not replace it, so that is a result too."""
+        run = self.start()
+        try:
+            self._train_along(run, out)
+        except TrainingDiverged as error:
+            warnings.warn(f"{self.name} is recorded without a model: {error}", stacklevel=2)
+            tables = {"divergence": pd.DataFrame({"step": [run.step]})}
+        else:
+            model_files.save_model(run.model(), self.path(out, "safetensors"), self.settings)
+            along = [row for rows in self._read_along(out).values() for row in rows]
+            tables = self.measure(run.model()) | {"along": pd.DataFrame(along)}
+        if run.undone:
+            tables["undone"] = pd.DataFrame({"step": run.undone})
+        return tables
+
+    def _train_along(self, run: Run, out: Path) -> None:
+        checkpoint = self.path(out, "checkpoint.safetensors")
         period = self.recipe.halve_every or self.recipe.steps
         marks = {*EARLY_STEPS, *range(period, self.recipe.steps, period), self.recipe.steps}
         if not self.path(out, "along.json").exists():  # the earlier steps must be measured again
@@ -66,12 +87,6 @@ class CompiledJob(LinearJob):
                 along[str(run.step)] = self._on_the_way(run).to_dict("records")
                 self._write_along(out, along)
         run.check()
-        model_files.save_model(run.model(), self.path(out, "safetensors"), self.settings)
-        rows = [row for rows_of_step in along.values() for row in rows_of_step]
-        tables = self.measure(run.model()) | {"along": pd.DataFrame(rows)}
-        if run.undone:
-            tables["undone"] = pd.DataFrame({"step": run.undone})
-        return tables
 
     def measure(self, model: LinearTransformer) -> Tables:
         held = measurements.accuracy_held(model, self.prior, self.evaluation)
