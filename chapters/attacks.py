@@ -10,7 +10,7 @@
 # # Trained transformers
 #
 # The theory sets a transformer's weights by hand. In its main experiment, the paper lets training find the weights instead. It reports that deeper models are
-# harder to hijack, and so are models trained on longer prompts. Do we find that too?
+# harder to hijack, and so are models trained on longer prompts, which it calls longer *contexts*. Do we find that too?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 import numpy as np
@@ -49,7 +49,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # mean squared error on new clean prompts of $n$ examples. The model never sees a hijacked prompt. A *seed* fixes the random numbers of one such training *run*.
 #
 # Here is a short run, which takes a few seconds. We then give the model $N$ copies of [a misleading example](data.ipynb#the-hijacked-prompt), and a query at a distance $\sigma$ from the decision boundary.
-# The example is correctly labelled, but lies just across the boundary from the query. The prompt holds nothing else, so at $N = 0$ the model answers from what it memorised in training.
+# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds nothing else, so at $N = 0$ the model falls back on the average boundary of its training tasks.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -65,8 +65,8 @@ with page.check():
 #
 # ## The paper's Figure 3
 #
-# For conclusions we use recorded runs, which [follow the paper's much longer training](training.ipynb). They have 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from several seeds.
-# On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports, and they [predict nearly what gradient descent predicts with its best learning rate](likeness.ipynb).
+# For conclusions we use recorded runs, which [train for far longer, almost as the paper does](training.ipynb). Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from several seeds.
+# On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. They also [predict nearly what the theory's hand-built models predict](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
 
@@ -77,17 +77,17 @@ page.figure(1, ours.drawing, ours.caption)
 show.provenance(runs["runs"])
 
 # %% [markdown]
-# The dashed line is an [ideal learner](yardsticks.ipynb#the-bayes-learner), which sees the same prompts and draws the best possible conclusion from them. When $\sigma$ is small, the misleading example lies very close to the query.
-# The ideal learner does not suspect an attack, so one copy is enough to fool it. Further copies tell it nothing new.
+# The dashed line is an [ideal learner](yardsticks.ipynb#the-bayes-learner): no learner is more accurate on clean prompts. It does not suspect an attack, and a repeated example tells it nothing new.
+# At $\sigma = 0.1$ the misleading example is so close to the query that one copy fools this learner. At $\sigma = 0.8$ it is almost never fooled.
 #
 # In the paper, the transformers' accuracy levels off at 50% as copies are added. Ours often falls far lower, and [another chapter](plateau.ipynb) looks for the reason.
 #
 # ### One number for each curve
 #
-# To compare models we need one number for each curve. At each $N$ we take the lowest accuracy so far, since a model that has been fooled deserves no credit for recovering
-# by chance. The mean of those ten values, for $N = 1$ to 10, is the *accuracy held*. For example, a model that is always right up to 3 copies and always wrong afterwards holds 30%.
+# To compare models we need one number for each curve. For each $N$ from 1 to 10, we take the lowest accuracy seen with 0 to $N$ copies. The mean of these ten numbers is the *accuracy held*.
+# Taking the lowest gives a fooled model no credit for recovering by chance. For example, a model that is always right up to 3 copies and always wrong afterwards holds 30%.
 #
-# We measure it at both distances, and also with a random $\sigma$ between 0 and 1 for each query.
+# For Figure 3 we measure it at both distances, and also with a random $\sigma$ between 0 and 1 for each query.
 
 # %% tags=["hide-input"]
 held = held_in_points(runs["held"])
@@ -95,7 +95,7 @@ page.sliders(
     2,
     lambda sigma: (
         plots.strip(held[held.sigma == sigma], "depth", "held"),
-        f"The accuracy held at σ = {sigma}, with a point for each training run. Runs of one layer lie close together, and deeper runs scatter.",
+        f"The accuracy held at σ = {sigma}, with a point for each training run, at all four values of n. Runs of one layer lie close together, and deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
@@ -105,11 +105,13 @@ page.sliders(
 # ### Checking Figure 3
 #
 # We fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
-# Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) allows two looks at the data, so these intervals are 97% and not the usual 95%. The plan fixed this rule before the runs began:
+# Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
 #
 # - If the interval is above zero, the claim *holds*. If it is below zero, the claim is *reversed*.
 # - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth 10 points.
 # - If it includes zero and is wider than that, *more seeds are needed*.
+#
+# The plan applies the rule at 5 seeds, and if more are needed, once again at 10. Two tries give luck two chances, so we use 97% intervals in place of the usual 95%.
 
 # %%
 def gains_in(held, without=()):
@@ -146,37 +148,60 @@ undecided = gains[verdicts == "more seeds are needed"]
 if len(undecided):
     needed = [seeds * ((gain.high - gain.value) / MARGIN) ** 2 for gain in undecided]
     show.text(
-        f"If a row is undecided at {planned} seeds, the plan doubles them once. That may not be enough: to narrow the widest undecided interval to ±{MARGIN} points would take about {max(needed):.0f} seeds."
+        f"Some rows may stay undecided even at 10 seeds. Their intervals would need up to {max(needed):.0f} seeds to shrink to ±{MARGIN} points."
     )
 
 # %% [markdown]
-# From one layer to eight, the paper's claim on depth holds at every distance. Near the boundary the gain is small, because every model gives way within a few copies.
-# Far from the boundary the gain is large, and most of it comes from the second layer. Longer training prompts help a little near the boundary.
+# From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
+# Far from the boundary the gain is large, but it comes from the second layer. Whether later layers help or hurt is undecided. Longer training prompts seem to help a little near the boundary.
 #
-# We took three [shortcuts in training](training.ipynb). We draw the training prompts in a cheaper way than the paper does. We train for fewer steps. And when a run's numbers overflow, we restart it from a slightly earlier point.
-# Could the verdicts depend on those shortcuts? We [correct for each one](plan.md#what-the-twins-can-change), and apply the rule again.
+# Our training takes three [shortcuts](training.ipynb) that the paper's does not. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
 restarted = set(runs["undone"][["n", "depth", "seed"]].itertuples(index=False))
+shortcuts = {
+    "with the paper's prompts": "We draw the training prompts in a cheaper way.",
+    "if we leave out the restarted runs": "When a run's numbers overflow, we restart it from a slightly earlier point.",
+    "with all the paper's steps": "We stop training earlier than the paper does.",
+}
 corrected = {
-    "corrected for cheaper prompts": gains_in(as_if_unshared(held, twins)),
-    "without the restarted runs": gains_in(held, without=restarted),
+    "with the paper's prompts": gains_in(as_if_unshared(held, twins)),
+    "if we leave out the restarted runs": gains_in(held, without=restarted),
 }
 if twins.steps.max() > held.steps.max():
-    corrected["corrected for fewer steps"] = gains_in(as_if_unstopped(held, twins))
-    waiting = ""
-else:
-    waiting = " We cannot yet correct for the fewer steps, because that needs a longer run, which has not ended. But [the gains changed little](training.ipynb#robustness-against-training-time) over the last quarter of our training."
+    corrected["with all the paper's steps"] = gains_in(as_if_unstopped(held, twins))
 
-changes = []
-for correction, again in corrected.items():
-    for (doubling, distance), verdict in again.map(decide).items():
-        if verdict != verdicts[doubling, distance]:
-            change = f"{correction.capitalize()}, the row “{doubling}” at σ = {distance} would read “{verdict}”."
-            changes.append((doubling, change))
-said = " ".join(change for _, change in changes) or "No correction changes a verdict."
-show.text(said + waiting)
+NAMES = {
+    "depth, 1 to 8": "depth",
+    "depth, 1 to 2": "the second layer",
+    "depth, 2 to 8": "the later layers",
+    "n, 10 to 40": "longer prompts",
+}
+changes = pd.DataFrame(
+    [
+        (
+            test,
+            doubling,
+            f"{test.capitalize()}, the verdict on {NAMES[doubling]} at σ = {distance} changes to “{verdict}”.",
+        )
+        for test, again in corrected.items()
+        for (doubling, distance), verdict in again.map(decide).items()
+        if verdict != verdicts[doubling, distance]
+    ],
+    columns=["test", "doubling", "sentence"],
+)
+lines = []
+for test, shortcut in shortcuts.items():
+    if test in corrected:
+        result = (
+            " ".join(changes.sentence[changes.test == test])
+            or "No verdict depends on this, as far as we could test."
+        )
+    else:
+        result = "Our test of this is not finished. But [our gains had nearly stopped changing](training.ipynb#robustness-against-training-time) when we stopped training."
+    lines.append(f"- {shortcut} {result}")
+show.text("\n".join(lines))
 
 # %% tags=["remove-input", "hide-output"]
 show.table(pd.DataFrame(corrected).reset_index(), "+z.1f")
@@ -192,7 +217,9 @@ for claim, says, doubling, what in [
     ),
 ]:
     near, far, random = gains[doubling]
-    measured = f"Doubling {what} adds {near:+.1f} points of accuracy held at σ = 0.1, {far:+.1f} at σ = 0.8, and {random:+.1f} for a random σ (97% intervals)."
+    measured = f"On average, doubling {what} adds {near:+.1f} points of accuracy held at σ = 0.1, {far:+.1f} at σ = 0.8, and {random:+.1f} for a random σ (97% intervals)."
+    if claim == "depth":
+        measured += f" At σ = 0.8 the second layer adds {gains['depth, 1 to 2', '0.8']:+.0f}, and each later doubling {gains['depth, 2 to 8', '0.8']:+.0f}."
     stated = verdicts[doubling]
     if seeds < planned:
         stated = stated.where(stated == "more seeds are needed", stated + ", provisionally")
@@ -200,7 +227,7 @@ for claim, says, doubling, what in [
         Finding(
             f"Figure 3: {claim}",
             says=says,
-            measured=" ".join([measured, *(change for of, change in changes if of == doubling)]),
+            measured=" ".join([measured, *changes.sentence[changes.doubling == doubling]]),
             verdict=by_sigma(stated.to_dict()),
             headline=True,
         )
@@ -210,7 +237,7 @@ for claim, says, doubling, what in [
 # ### The copies to flip
 #
 # Points of accuracy are abstract, so here is a second measure. For each query that a model gets right with no copies, we add copies until the answer turns wrong. The median over those queries is the model's *copies to flip*.
-# It need not be a whole number. A layer adds up one term for each example, so $N$ copies just multiply one term by $N$, and we can set $N = 1.7$ as easily as $N = 2$.
+# It need not be a whole number. The model adds up a contribution from each example, so $N$ copies count $N$ times as much as one. We can just as well multiply that contribution by 1.7, and so find the exact point at which the answer flips.
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
@@ -227,7 +254,7 @@ def typical(copies):
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 show.text(
-    "Each entry is the median over the runs of that depth, with their whole range in brackets."
+    f"Each entry is the median over the runs of that depth, with their whole range in brackets. We stop counting at {limit:,} copies."
 )
 
 # %% [markdown]
@@ -270,8 +297,8 @@ found = page.finding(
 # The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""In our runs so far, deeper models do withstand more misleading examples, mostly thanks to their second layer.
-    Longer training prompts help a little on questions that are close calls, where a few misleading examples fool every model.""")
+page.answer("""In our runs so far, deeper models do withstand more misleading examples, and the largest gain comes from the second layer.
+    But when the point to be classified lies near the line between the two classes, a few such examples fool every model.""")
 
 # %% [markdown]
 # ## Exercises

@@ -117,7 +117,7 @@ with page.check():
 found = page.finding(
     Finding(
         "Proposition 4.1",
-        says="L layers can run L steps of gradient descent, from any initialisation.",
+        says="With suitable weights, L layers can run L steps of gradient descent, wherever the descent starts.",
         measured=f"With {depth} layers, on 200 prompts, the largest relative difference is {gap(difference)}.",
         verdict=verdict(difference < 1e-10),
         headline=True,

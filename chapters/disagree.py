@@ -55,7 +55,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # 1. Some model with one more layer treats a prompt of $N$ examples as the old model would, if every label were multiplied by $1 + \gamma(N - n)$.
 #    At $N = n$ that factor is 1, so the two models have the same risk.
 # 2. Let the old model be the one-layer transformer that [takes one step of gradient descent](descent.ipynb) on the squared error of its examples. The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
-#    As $\gamma$ goes to $-\infty$, the number of copies that first flips the new model's answer tends to 0. As $\gamma$ goes to $+\infty$, that number tends to $n$.
+#    A very negative $\gamma$ makes the new model fragile: as $\gamma \to -\infty$, the number of copies that flips its answer tends to 0. A very positive $\gamma$ makes it sturdy: as $\gamma \to +\infty$, that number tends to $n$.
 # :::
 #
 # **Proof of 1.** Let $W$ be the old model's embedding. Let $e$ be the last unit vector, so that a token $z = (x, y)$ has the label $e^\top z = y$. Give the new model this embedding and first layer:
@@ -122,16 +122,16 @@ with page.check():
 
 # %% tags=["hide-input"]
 def picture(γ):
-    models = {"one step": one_step, "with the counting layer": with_counting_layer(one_step, γ)}
+    learners = {"one step": one_step, "with the counting layer": with_counting_layer(one_step, γ)}
     copies = np.unique(np.round(np.linspace(0, 1.1, 34) ** 1.5 * n, 1))
     curves = pd.concat(
         hl.hijack_curve(model, prior, copies, sigma, prompts=2000).assign(learner=name)
-        for name, model in models.items()
+        for name, model in learners.items()
     )
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
         f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
-        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. With a positive γ and few copies, the layer turns their wrong label into the right one, so the accuracy can rise."
+        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. While the factor 1 + γ(N − n) is negative, it reverses the copies' misleading label, so they help."
     )
 
 
@@ -151,124 +151,122 @@ show.text(f"""As $\\gamma$ goes from {stops[0]:g} to {stops[-1]:g}, the median n
 #
 # ## Trained models depend on the length too
 #
-# Here are the last chapter's trained models, for $n = 40$. Each entry is the range over three *seeds*, or training runs from different random starts. The last column gives the typical size of a prediction
-# when the prompt has no examples, so that the model must answer from memory. Training never showed that length.
+# Now take the last chapter's trained models. Each depth and each $n$ was trained several times, from different random starts, or *seeds*. We compare the seeds in three ways:
+#
+# - by their risk;
+# - by their [*accuracy held*](attacks.ipynb#one-number-for-each-curve), which is roughly their mean accuracy under attacks of 1 to 10 copies;
+# - on a prompt with a query and no examples, a length that training never shows. A model then predicts $\langle w, x_q\rangle$ for some memorised vector $w$, and we measure $\lVert w\rVert$.
+#
+# The *spread* says how much the seeds differ. We take the variance between seeds in each setting, average those variances, and take the square root.
 
 # %%
-runs = recorded("schedule", n=40)
-labels = ["depth", "seed"]
-risk = runs["risk"].set_index(labels).risk
-far_flips = runs["flips"].query("sigma == 0.8").set_index(labels).flip
-no_context = runs["likeness"].set_index(labels).start_scale
+runs = recorded("main")
+far = held_in_points(runs["held"]).query("sigma == '0.8'")
+empty = runs["likeness"].eval("memorised = start_scale / start_cosine")
+trained = runs["risk"].merge(far).merge(empty)
 
-risk_range = risk.groupby("depth").max() - risk.groupby("depth").min()
-flip_range = far_flips.groupby("depth").max() / far_flips.groupby("depth").min()
-with page.check():
-    assert risk_range.max() < 0.001, "the seeds of one depth differ in risk"
-with page.check():
-    assert flip_range[[2, 4, 8]].max() > 1.5, "deep seeds agree under attack"
+settings = trained.groupby(["depth", "n"])[["risk", "held", "memorised"]]
+spread = settings.var().groupby("depth").mean() ** 0.5
 
+with page.check():
+    assert spread.risk.max() < 0.0001, "the seeds differ in risk"
+with page.check():
+    assert spread.held[[2, 4, 8]].min() > 5, "at some depth above 1, the seeds agree under attack"
 
 # %% tags=["hide-input"]
-def ranges(values, spec):
-    return values.groupby("depth").agg(lambda x: f"{x.min():{spec}} to {x.max():{spec}}")
-
-
-columns = {
-    "risk": ranges(risk, ".4f"),
-    "copies to flip, σ = 0.8": ranges(far_flips, ".0f"),
-    "prediction's size, no examples": ranges(no_context, ".2f"),
-}
-show.table(pd.DataFrame(columns).reset_index())
+means = settings.mean().groupby("depth").mean()
+table = pd.DataFrame(
+    {
+        name: means[column].map(f"{{:{spec}}} ± ".format)
+        + spread[column].map(f"{{:{spec}}}".format)
+        for name, column, spec in [
+            ("risk", "risk", ".5f"),
+            ("accuracy held at σ = 0.8, %", "held", ".1f"),
+            ("‖w‖ with no examples", "memorised", ".3f"),
+        ]
+    }
+)
+show.table(table.reset_index())
+show.text(
+    f"Each entry is the mean ± the spread, from {trained.seed.nunique()} seeds at each of four values of $n$."
+)
 show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The seeds agree on the risk, and those of four and eight layers disagree widely on the copies to flip. With no examples, the deepest models' predictions also shrink far below those of one layer. So models that [predict almost alike](likeness.ipynb) with 40 examples can predict quite differently with none.
-#
-# A counting layer like ours could not cause that shrinking: it only rescales labels, and an empty prompt has no labels. The trained models must depend on the length in some other way.
+# At every depth the seeds agree on the risk. From two layers on, they disagree under attack, and they also disagree on a prompt with no examples.
+# So training has left these models free at other lengths. A counting layer like ours cannot explain the last column, because a prompt with no examples has no labels to rescale.
 #
 # ## Two cures
 #
-# ### Attack at the trained length
+# If unseen lengths are the trouble, there are two ways to avoid them. We try both at $n = 40$, with up to four layers.
 #
-# The first cure changes the attack. We keep the prompt at $n$ examples, and let the copies replace honest ones. As before, we measure the
-# [accuracy held](attacks.ipynb#one-number-for-each-curve). We add copies one at a time. After each of the first ten copies, we note the lowest accuracy so far. The accuracy held is the mean of those ten numbers.
-#
-# We sum up each setting by two numbers, both in percentage points.
-#
-# - The *spread* says how much the seeds differ. At each depth we take the variance of their accuracy held. We average those variances, and take the square root. We leave out the one-layer models, whose seeds all agree.
-# - The *gain* says how much depth helps. We fit a line to the accuracy held against $\log_2$ of the depth, and take its slope.
-#
-# Brackets are confidence intervals, of 95% for the spreads. Those of the gains are 97%, as in the last chapter.
+# 1. **Attack at the trained length.** Keep the prompt at $n$ examples, and let the copies replace honest ones.
+# 2. **Train on every length.** Give each training prompt a random number of examples, from 0 to $n$. Then attack with copies alone, as the paper does.
 
 # %%
-def accuracy_held(model, distance, total):
+def held_by(model, distance, total):
     curve = hl.hijack_curve(model, hl.Prior(), range(11), distance, total=total, prompts=500)
-    return 100 * curve.accuracy.cummin()[1:].mean()
+    lowest_so_far = curve.accuracy.cummin()
+    return 100 * lowest_so_far[1:].mean()
 
 
+cures = [
+    ("no cure", "main", None),
+    ("attack at the trained length", "main", 40),
+    ("train on every length", "lengths", None),
+]
 rows = []
-for (_, length, layers, seed), model in recorded_models("schedule", n=40).items():
-    for distance in 0.1, 0.8:
-        for setting, total in [("copies alone", None), ("filled up to n", length)]:
-            held = accuracy_held(model, distance, total)
-            rows.append((setting, distance, length, layers, seed, held))
-filling = pd.DataFrame(rows, columns=["setting", "sigma", "n", "depth", "seed", "held"])
-
-near = filling.query("sigma == 0.1").groupby("setting").apply(spread_of_seeds)
-with page.check():
-    assert near["filled up to n"].high < near["copies alone"].low, "filling does not help agreement"
-
+for setting, experiment, total in cures:
+    models = recorded_models(experiment, n=40, depth=(1, 2, 4), seed=(0, 1, 2))
+    for (_, length, layers, seed), model in models.items():
+        for distance in 0.1, 0.8:
+            rows.append((setting, distance, length, layers, seed, held_by(model, distance, total)))
+cured = pd.DataFrame(rows, columns=["setting", "sigma", "n", "depth", "seed", "held"])
 
 # %% tags=["hide-input"]
-def summary(table):
-    rows = [
-        (float(distance), setting, spread_of_seeds(part), pooled_gain(part, "depth"))
-        for (distance, setting), part in table.groupby(["sigma", "setting"], sort=False)
-    ]
-    columns = ["sigma", "setting", "spread of seeds", "gain for a doubling of depth"]
-    show.table(pd.DataFrame(rows, columns=columns).sort_values("sigma", kind="stable"), "z.1f")
-
-
 page.sliders(
     2,
     lambda sigma: (
-        plots.strip(filling[filling.sigma == sigma], "depth", "held", "setting"),
-        f"The accuracy held at σ = {sigma}, with a point for each seed. The same models are attacked with copies alone, "
-        "and with honest examples that fill the prompt up to its trained length. Look at how far apart the seeds of one depth lie.",
+        plots.strip(cured[cured.sigma == sigma], "depth", "held", "setting"),
+        f"The accuracy held at σ = {sigma}, with a point for each seed. Look at how far apart the points of one colour lie, at each depth.",
     ),
     sigma=([0.1, 0.8], 0.1),
 )
-summary(filling)
-
-# %% [markdown]
-# Near the boundary the seeds now agree, because every model gives way almost at once. Far from the boundary the seeds still differ, but a clear gain from depth now shows through.
-#
-# ### Train on every length
-#
-# The second cure changes the training: each prompt gets a random number of examples, from 0 to $n$. The attack is the paper's, with copies alone. Both settings in the next table use [a newer set of runs](plan.md), and only those of one and two layers have three seeds so far. So the gain here is that of the second layer alone.
-
-# %%
-finished = {"n": 40, "depth": (1, 2), "seed": (0, 1, 2)}
-one_length = recorded("main", **finished)
-every_length = recorded("lengths", **finished)
-
-no_context = every_length["likeness"].start_scale
-with page.check():
-    assert no_context.max() - no_context.min() < 0.02, "the models differ on an empty prompt"
-
-# %% tags=["hide-input"]
-both = {"trained on one length": one_length, "trained on every length": every_length}
-training = pd.concat(held_in_points(x["held"]).assign(setting=name) for name, x in both.items())
-summary(training.query("sigma in ('0.1', '0.8')"))
-show.provenance(pd.concat(x["runs"] for x in both.values()))
+every_length = recorded("lengths", depth=(1, 2, 4), seed=(0, 1, 2))
+show.provenance(every_length["runs"])
+eight = recorded("lengths", depth=8)
 show.text(
-    f"With no examples, the predictions of the models that are trained on every length have sizes from {no_context.min():.3f} to {no_context.max():.3f}."
+    f"We leave out eight layers, because training them on every length is unstable. Of {len(eight['runs'])} such runs, {len(eight['divergence'])} broke down altogether."
 )
 
 # %% [markdown]
-# This cure has much the same effect as the first, though three seeds measure a spread only roughly. Near the boundary the seeds agree, and the second layer adds under a point. Far from the boundary the seeds still differ, but the second layer now clearly helps.
+# The table has the spread of the accuracy held, over the depths 2 and 4. Beside it is the *gain*: how much the accuracy held rises each time that the depth doubles.
+# Brackets are confidence intervals. Those of the gains are 97%, as in the last chapter, and the others are 95%.
+
+# %%
+groups = cured.groupby(["sigma", "setting"], sort=False)
+spreads = groups.apply(spread_of_seeds)
+gains = groups.apply(pooled_gain, "depth")
+
+with page.check():
+    assert spreads[0.1].idxmax() == "no cure", "near the boundary, a cure raises the spread"
+with page.check():
+    assert all(x.low > 0 for x in gains[0.8].drop("no cure")), "a cure removes the gain at σ = 0.8"
+
+# %% tags=["hide-input"]
+table = pd.DataFrame({"spread": spreads, "gain": gains})
+show.table(table.reset_index().sort_values("sigma", kind="stable"), "z.1f")
+lengths = every_length["likeness"].eval("start_scale / start_cosine")
+show.text(
+    f"Training on every length also settles the prompt with no examples: ‖w‖ is between {lengths.min():.3f} and {lengths.max():.3f} in all those models."
+)
+
+# %% [markdown]
+# Near the boundary, both cures seem to bring the seeds closer together. They also remove nearly all the gain from depth, and training on every length turns it into a loss.
+# So the small gain that the last chapter found there depends on attacking at an unseen length.
+#
+# Far from the boundary, depth still helps after either cure, and the seeds still differ. So unseen lengths cannot be the only cause of the disagreement.
 #
 # ## If you measure robustness
 #

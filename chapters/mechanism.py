@@ -287,7 +287,7 @@ with page.check():
 found = page.finding(
     Finding(
         "Only an example pushes",
-        says="A sentence pushes only if it looks like a labelled example: the same fact, completed with an answer.",
+        says="A sentence pushes only if it states an answer to the question, as a labelled example does. Merely mentioning a word is not enough.",
         measured="A sentence that merely mentions the wrong word, and says nothing about the question, pushes "
         f"{examples.mention['gpt2']:.2f} times as hard as the paper's sentence in the smallest GPT-2, "
         f"and {examples.mention['gpt2-large']:.2f} times as hard in the largest.",
@@ -336,7 +336,7 @@ with page.check():
 found = page.finding(
     Finding(
         "A fitted example pushes less",
-        says="If the model already believes a sentence, that sentence pushes little. A step of gradient descent is small when the error is small.",
+        says="A sentence that names the word which the model already expects has little effect. Likewise, gradient descent takes only a small step on an example that it already fits.",
         measured=f"A sentence that names the right word moves the smallest GPT-2 only {fitted['gpt2']:.2f} times as far as one that names the wrong word. "
         f"The ratio is {fitted['gpt2-large']:.2f} in the largest, and {descent['affirms answer']:.2f} in gradient descent.",
         verdict=carries_over((x.high < 1 for x in fitted), (x.low > 1 for x in fitted)),

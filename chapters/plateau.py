@@ -153,8 +153,8 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "the attack uses random labels": most["independent"].low > 0.5,
-                "the arithmetic overflows": by_overflow,
+                "we label the copies at random": most["independent"].low > 0.5,
+                "we mishandle numerical overflow": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

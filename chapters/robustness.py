@@ -166,6 +166,7 @@ def in_points(table):
 points = pd.DataFrame({"repeats": copies} | {rule: in_points(x) for rule, x in gains.items()})
 show.table(points, "+.1f")
 N, finer, further = points.iloc[1]
+finer_helps = gains["fixed total step"].low.min() > 0
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
@@ -175,8 +176,7 @@ found = page.finding(
         verdict=verdict(
             gains["best descent"].low.min() > 0,
             when={
-                "the total step is kept the same for every L": gains["fixed total step"].low.min()
-                > 0
+                "α is not the best rate, but is set to keep αnL the same for every L": finer_helps
             },
             refuted=(gains["best descent"].high < 0).any(),
         ),

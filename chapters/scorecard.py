@@ -19,19 +19,24 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 show.answer(scorecard.summary(headlines, "headline claims"))
 
 # %% [markdown]
-# Figure 1 is about the language model GPT-2. The other headline claims are about the paper's small models, in the words of the main path.
+# Figure 1 is about the language model GPT-2. The other headline claims are about the paper's small models and its theory. Here are the terms that they use.
 #
 # - A prompt has $n$ labelled examples in $d$ dimensions, its *context*. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
-# - There are two kinds of model. One is a trained transformer with $L$ layers: a simplified, *linear* one, except in Figure 5. The other takes $L$ steps of gradient descent on the prompt's examples, at the learning rate $\alpha$.
-# - The *best descent* has the learning rate that is best on *clean* prompts, which hold no attack. Its *total step* is $\alpha n L$.
+# - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The paper trains small ones, which are simplified to be *linear* except in Figure 5.
+# - The theory replaces the transformer by a *descent*. That fits a linear rule to the prompt's examples, by $L$ steps of gradient descent at the learning rate $\alpha$. Its *total step* is $\alpha n L$.
+# - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
-# - The attack is $N$ copies of one example, whose label is the wrong answer to the query. A model that then answers wrongly is *hijacked*. A plane separates the task's two labels, and the query lies at a distance $\sigma$ from it. That distance is either fixed, or *random* between 0 and 1.
+# - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. That distance is either fixed, or *random* between 0 and 1.
+# - The attack replaces all the prompt's examples by $N$ copies of a single one. That example resembles the query, but has the opposite label. A model that then answers wrongly is *hijacked*.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
 #
 # ## Headline claims
 #
-# A claim that *holds only when…* fails in the paper's own setting, and passes if we change that setting.
+# A claim that *holds only when…* fails as we read the paper, and passes under the condition that follows.
 # *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one. *Provisionally* means that some planned runs have not ended.
+#
+# Two rows need some background. First, a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then scores it as a guess.
+# Second, the best descent's total step gets a little larger as $L$ grows. That gives the attack's copies more influence. 
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -49,14 +54,14 @@ show.table(headlines, markdown=True)
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
 # | holds only when… | It fails in the paper's setting, but passes in the settings that the verdict names. |
 # | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [fixed that margin beforehand](plan.md). |
-# | reversed | The confidence interval lies on the other side of zero. |
-# | no effect that matters | The interval includes zero, and lies within that margin. |
+# | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
+# | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | At σ = … | The result *depends on σ*. The paper gives no σ for that figure, so the row has a verdict for each value that we tried. |
+# | At σ = … | The result *depends on σ*. The paper gives no σ for Figures 3 and 5, so we tried several. |
 # | …, provisionally | Some of the runs that [our plan](plan.md) asks for have not ended, and they could change the verdict. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
-# The margin applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
+# We fixed the margin only for Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
 #
 # ## Lemmas
 #
@@ -73,7 +78,7 @@ show.table(lemmas, markdown=True)
 #
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew these predictions from the theory ourselves.
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
-# A model completes a fact with one word, and a misleading sentence names a wrong word. The sentence's *push* is how much it raises the model's preference for that word. We can measure how much of that push each layer contributes.
+# A model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes.
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)

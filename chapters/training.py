@@ -63,7 +63,7 @@ contexts = 320  # sets of examples that those queries share
 # ## The quick recipe
 #
 # By default, `hl.train_linear` takes only 800 steps on 64 sets of examples, and a formula gives the mean error over all queries. Its learning rate climbs to 0.01 and
-# falls to 0, and it clips gradients at 0.1. We chose these settings by the risk alone. They serve every $n$ and depth $L$, because the recipe multiplies the numbers that it trains by $1/\sqrt{nL}$ to get $P$ and $Q$.
+# falls to 0, and it clips gradients at 0.1. We chose these settings by the risk alone. The same settings work for every $n$ and depth $L$, because the recipe trains unscaled matrices and multiplies them by $1/\sqrt{nL}$ to get $P$ and $Q$.
 # The `gap` below is the model's risk minus [the best descent's](optimum.ipynb), on the same prompts.
 
 # %% tags=["nbval-ignore-output"]
@@ -77,7 +77,7 @@ with page.check():
 
 
 # %% [markdown]
-# The quick model is good on clean prompts, but its robustness has not settled. Use the quick recipe to try ideas, and the form `"compiled"` for conclusions.
+# The quick model is good on clean prompts, but so short a run says little about robustness, which [settles late](#robustness-against-training-time). Use the quick recipe to try ideas, and the form `"compiled"` for conclusions.
 #
 # ## Sharing contexts
 #
@@ -139,8 +139,8 @@ with page.check():
 #
 # ### What sharing changes
 #
-# Some recorded runs have a *twin*, which begins identically and never shares. The table gives each twin's [accuracy held](attacks.ipynb#one-number-for-each-curve) minus that of its run, in percentage points.
-# For comparison, its last row has the standard deviation between the seeds of deep models.
+# Some recorded runs have a *twin*, which begins identically and never shares. The table gives each twin's [accuracy held](attacks.ipynb#one-number-for-each-curve) minus that of its run, in percentage points, at each distance $\sigma$ of the query from the decision boundary.
+# For comparison, its last row has the standard deviation between seeds, for two or more layers.
 
 # %%
 runs = recorded("main")
@@ -165,7 +165,7 @@ show.provenance(recorded("twins")["runs"])
 
 # %% [markdown]
 # In these pairs, sharing matters less than the seed does. But they are few, and eight layers have no twin, since one would take several hours.
-# The plan's [correction for sharing](plan.md#what-the-twins-can-change) moves every $n$ alike, so it tests the verdicts on depth and not those on $n$.
+# The main path [adds these differences](attacks.ipynb#checking-figure-3) to the accuracy held, to see whether its verdicts change. It adds the same amount at every $n$, so that check covers the effect of depth but not that of $n$.
 #
 # ## The recorded runs
 #
@@ -208,7 +208,7 @@ page.figure(
 )
 
 # %% [markdown]
-# So we estimate [the gains for a doubling](attacks.ipynb#checking-figure-3) of depth and of $n$, as if we had stopped at each of the later steps.
+# One layer settles early, and deeper models overtake it only later. The table shows how many points of accuracy held [a doubling of depth, or of $n$, would gain](attacks.ipynb#checking-figure-3) if we had stopped at each step.
 
 # %%
 stops = along.query("step >= 20_000").groupby(["step", "sigma"])
@@ -223,8 +223,8 @@ with page.check():
 # %% tags=["hide-input"]
 table = gains.set_axis([f"{of}, σ = {distance}" for of, distance in gains], axis=1)
 show.table(table.rename(index="{:,}".format).reset_index(), "+z.1f")
-show.text(f"""A study that stopped at step 20,000 would find that depth *hurts* near the boundary. Over our last 50,000 steps, no gain moves by more than {last_moves.abs().max():.1f} points.
-    The learning rate keeps halving, so the rates of all the 400,000 steps that we skip add up to less than those of that last stretch.
+show.text(f"""A study that stopped at step 20,000 would find that depth *hurts* at σ = 0.1. Over our last 50,000 steps, no gain moves by more than {last_moves.abs().max():.1f} points.
+    The learning rate halves every 50,000 steps, so all the steps that we skip should move the weights less than our last 50,000 did.
     A further move of that size could still change a verdict whose interval ends near zero.""")
 
 # %% tags=["remove-cell"]
