@@ -49,7 +49,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # mean squared error on new clean prompts of $n$ examples. The model never sees a hijacked prompt. A *seed* fixes the random numbers of one such training *run*.
 #
 # Here is a short run, which takes a few seconds. We then give the model $N$ copies of [a misleading example](data.ipynb#the-hijacked-prompt), and a query at a distance $\sigma$ from the decision boundary.
-# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds nothing else, so at $N = 0$ the model falls back on the average boundary of its training tasks.
+# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds nothing else, so at $N = 0$ the model has no examples. Each training prompt had its own boundary, but those were much alike. So the model has learned the typical boundary, and beats chance even then.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -87,7 +87,7 @@ show.provenance(runs["runs"])
 # To compare models we need one number for each curve. For each $N$ from 1 to 10, we take the lowest accuracy seen with 0 to $N$ copies. The mean of these ten numbers is the *accuracy held*.
 # Taking the lowest gives a fooled model no credit for recovering by chance. For example, a model that is always right up to 3 copies and always wrong afterwards holds 30%.
 #
-# For Figure 3 we measure it at both distances, and also with a random $\sigma$ between 0 and 1 for each query.
+# We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
 
 # %% tags=["hide-input"]
 held = held_in_points(runs["held"])
@@ -108,7 +108,7 @@ page.sliders(
 # Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
 #
 # - If the interval is above zero, the claim *holds*. If it is below zero, the claim is *reversed*.
-# - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth 10 points.
+# - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth up to 10 points.
 # - If it includes zero and is wider than that, *more seeds are needed*.
 #
 # The plan applies the rule at 5 seeds, and if more are needed, once again at 10. Two tries give luck two chances, so we use 97% intervals in place of the usual 95%.
@@ -131,7 +131,7 @@ def gains_in(held, without=()):
 gains = gains_in(held)
 verdicts = gains.map(decide)
 with page.check():
-    assert verdicts["depth, 1 to 8", "0.8"] == "holds", "depth does not protect at σ = 0.8"
+    assert gains["depth, 1 to 8", "0.8"].low > 0, "depth does not protect at σ = 0.8"
 with page.check():
     assert gains["depth, 1 to 2", "0.8"].low > gains["depth, 2 to 8", "0.8"].high, (
         "the second layer gains no more than the later doublings"
@@ -148,7 +148,7 @@ undecided = gains[verdicts == "more seeds are needed"]
 if len(undecided):
     needed = [seeds * ((gain.high - gain.value) / MARGIN) ** 2 for gain in undecided]
     show.text(
-        f"Some rows may stay undecided even at 10 seeds. Their intervals would need up to {max(needed):.0f} seeds to shrink to ±{MARGIN} points."
+        f"The deep runs scatter so much that some undecided intervals would need about {max(needed):.0f} seeds to narrow to ±{MARGIN} points."
     )
 
 # %% [markdown]
@@ -237,7 +237,7 @@ for claim, says, doubling, what in [
 # ### The copies to flip
 #
 # Points of accuracy are abstract, so here is a second measure. For each query that a model gets right with no copies, we add copies until the answer turns wrong. The median over those queries is the model's *copies to flip*.
-# It need not be a whole number. The model adds up a contribution from each example, so $N$ copies count $N$ times as much as one. We can just as well multiply that contribution by 1.7, and so find the exact point at which the answer flips.
+# For a finer measurement we also allow fractions of a copy. The model adds up one contribution for each example, so for 1.5 copies we multiply the example's contribution by 1.5.
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
@@ -297,7 +297,7 @@ found = page.finding(
 # The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""In our runs so far, deeper models do withstand more misleading examples, and the largest gain comes from the second layer.
+page.answer("""In our runs so far, models with several layers do, on average, withstand more misleading examples than models with a single one.
     But when the point to be classified lies near the line between the two classes, a few such examples fool every model.""")
 
 # %% [markdown]

@@ -42,8 +42,8 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The paper trains on *clean* prompts of exactly $n$ honest examples. It attacks with a prompt of $N$ copies, and unless $N = n$ the model has never seen that length. The *risk*, or mean squared error on the training prompts,
 # says nothing about other lengths. So a model is free to behave differently there. It can even tell the length: every label has $y^2 = 1$, so the squared labels add up to $N$.
 #
-# A [linear transformer](descent.ipynb#a-transformer-from-the-beginning) first multiplies each token by a matrix $W$, its *embedding*. Each layer has two matrices $P$ and $Q$, and adds $\sum_i P h_i\,(h_i^\top Q h)$ to every embedded token $h$.
-# The sum runs over the embedded examples $h_i$. After the last layer, the prediction is read from the query's token.
+# A [linear transformer](descent.ipynb#a-transformer-from-the-beginning) first multiplies each token by a matrix $W$, its *embedding*. Call the embedded examples $h_1, \dots, h_N$.
+# Each layer has two matrices $P$ and $Q$, and adds $\sum_i P h_i\,(h_i^\top Q h)$ to every embedded token $h$. After the last layer, the prediction is minus the last entry of the query's token.
 #
 # In that sum, $N$ copies just multiply one term by $N$. That lets us allow a fractional $N$, which will give finer measurements.
 #
@@ -52,9 +52,9 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # :nonumber:
 # Take a linear transformer whose embedding is invertible, and any number $\gamma \ne 1/n$. All labels are $\pm 1$.
 #
-# 1. Some model with one more layer treats a prompt of $N$ examples as the old model would, if every label were multiplied by $1 + \gamma(N - n)$.
+# 1. There is a new model, with one more layer, that does the following. Given $N$ examples, it multiplies every label by $1 + \gamma(N - n)$, and then predicts as the old model does.
 #    At $N = n$ that factor is 1, so the two models have the same risk.
-# 2. Let the old model be the one-layer transformer that [takes one step of gradient descent](descent.ipynb) on the squared error of its examples. The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
+# 2. One layer can [imitate a step of gradient descent](descent.ipynb) on the squared error of the prompt's examples. Let that be the old model. The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
 #    A very negative $\gamma$ makes the new model fragile: as $\gamma \to -\infty$, the number of copies that flips its answer tends to 0. A very positive $\gamma$ makes it sturdy: as $\gamma \to +\infty$, that number tends to $n$.
 # :::
 #
@@ -131,7 +131,7 @@ def picture(γ):
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
         f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
-        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. While the factor 1 + γ(N − n) is negative, it reverses the copies' misleading label, so they help."
+        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Copies can even raise the accuracy, because a negative factor 1 + γ(N − n) reverses their misleading label."
     )
 
 
@@ -157,7 +157,7 @@ show.text(f"""As $\\gamma$ goes from {stops[0]:g} to {stops[-1]:g}, the median n
 # - by their [*accuracy held*](attacks.ipynb#one-number-for-each-curve), which is roughly their mean accuracy under attacks of 1 to 10 copies;
 # - on a prompt with a query and no examples, a length that training never shows. A model then predicts $\langle w, x_q\rangle$ for some memorised vector $w$, and we measure $\lVert w\rVert$.
 #
-# The *spread* says how much the seeds differ. We take the variance between seeds in each setting, average those variances, and take the square root.
+# The *spread* says how much the seeds differ. For each depth and each $n$, we take the variance between seeds. We average those variances, and take the square root.
 
 # %%
 runs = recorded("main")
@@ -237,12 +237,12 @@ every_length = recorded("lengths", depth=(1, 2, 4), seed=(0, 1, 2))
 show.provenance(every_length["runs"])
 eight = recorded("lengths", depth=8)
 show.text(
-    f"We leave out eight layers, because training them on every length is unstable. Of {len(eight['runs'])} such runs, {len(eight['divergence'])} broke down altogether."
+    f"We leave out eight layers, because training them on every length is unstable. Of {len(eight['runs'])} such runs, {len(eight['divergence'])} overflowed in their first {eight['divergence'].step.max():,} steps and could not go on."
 )
 
 # %% [markdown]
-# The table has the spread of the accuracy held, over the depths 2 and 4. Beside it is the *gain*: how much the accuracy held rises each time that the depth doubles.
-# Brackets are confidence intervals. Those of the gains are 97%, as in the last chapter, and the others are 95%.
+# The table has the spread of the accuracy held, over the depths 2 and 4. Beside it is the *gain*: how much the accuracy held rises each time that the depth doubles, from one layer to four.
+# Brackets hold confidence intervals: 95% for the spreads, and 97% for the gains.
 
 # %%
 groups = cured.groupby(["sigma", "setting"], sort=False)
@@ -263,10 +263,10 @@ show.text(
 )
 
 # %% [markdown]
-# Near the boundary, both cures seem to bring the seeds closer together. They also remove nearly all the gain from depth, and training on every length turns it into a loss.
+# Near the boundary ($\sigma = 0.1$), both cures seem to bring the seeds closer together. They also remove nearly all the gain from depth, and training on every length turns it into a loss.
 # So the small gain that the last chapter found there depends on attacking at an unseen length.
 #
-# Far from the boundary, depth still helps after either cure, and the seeds still differ. So unseen lengths cannot be the only cause of the disagreement.
+# Far from the boundary ($\sigma = 0.8$), depth still helps after either cure, and the seeds still differ. So unseen lengths cannot be the only cause of the disagreement.
 #
 # ## If you measure robustness
 #

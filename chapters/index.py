@@ -13,8 +13,7 @@
 # True sentences have hijacked its answer. GPT-2 is a *transformer*: a stack of layers, whose number is its *depth*. [Li, Zhang, Chen, Cao and Zou (2025)](https://arxiv.org/abs/2502.15609) study a simplified
 # transformer, in which each layer takes one step towards fitting the examples in the prompt. They claim that **depth protects**, because a deeper model takes smaller steps.
 #
-# > **Our answer.** Smaller steps do protect. But the steps that are best on honest prompts add up to more in a deep model, so a misleading prompt can pull it further.
-# > In [the paper's main experiment](attacks.ipynb), where training chooses the weights, depth does help, mostly through the second layer.
+# > **Our answer.** Smaller steps do protect. But the best steps add up to more in a deep model, so in the theorem's own setting depth hurts. In [trained models](attacks.ipynb), a second layer does help.
 
 # %% tags=["remove-input"]
 import numpy as np

@@ -35,8 +35,8 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # A claim that *holds only when…* fails as we read the paper, and passes under the condition that follows.
 # *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one. *Provisionally* means that some planned runs have not ended.
 #
-# Two rows need some background. First, a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then scores it as a guess.
-# Second, the best descent's total step gets a little larger as $L$ grows. That gives the attack's copies more influence. 
+# Two rows need some background. First, for Figure 3's plateau: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then scores it as a guess.
+# Second, for Theorem 4.5 on depth: the best descent's total step gets a little larger as $L$ grows. That gives the attack's copies more influence. 
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -52,7 +52,7 @@ show.table(headlines, markdown=True)
 # | holds | Our check passes on the claim as the paper states it. |
 # | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
-# | holds only when… | It fails in the paper's setting, but passes in the settings that the verdict names. |
+# | holds only when… | It fails as we read the paper, but passes under the condition that the verdict names. |
 # | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [fixed that margin beforehand](plan.md). |
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
