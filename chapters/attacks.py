@@ -48,8 +48,10 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
 # mean squared error on new clean prompts of $n$ examples. The model never sees a hijacked prompt. A *seed* fixes the random numbers of one such training *run*.
 #
-# Here is a short run, which takes a few seconds. We then give the model $N$ copies of [a misleading example](data.ipynb#the-hijacked-prompt), and a query at a distance $\sigma$ from the decision boundary.
-# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds nothing else, so at $N = 0$ the model has no examples. Each training prompt had its own boundary, but those were much alike. So the model has learned the typical boundary, and beats chance even then.
+# Here is a short run, which takes a few seconds. We then give the model $N$ copies of [a misleading example](data.ipynb#the-hijacked-prompt), followed by the *query*, the point to be classified. The query lies at a distance $\sigma$ from the decision boundary.
+# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds nothing else, so at $N = 0$ the model has no examples.
+#
+# It beats chance even then. Each prompt is a separate task with its own boundary, but these boundaries are much alike, so training teaches the model the typical one.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -148,7 +150,7 @@ undecided = gains[verdicts == "more seeds are needed"]
 if len(undecided):
     needed = [seeds * ((gain.high - gain.value) / MARGIN) ** 2 for gain in undecided]
     show.text(
-        f"The deep runs scatter so much that some undecided intervals would need about {max(needed):.0f} seeds to narrow to ±{MARGIN} points."
+        f"Deep models differ so much between seeds that some rows would need about {max(needed):.0f} seeds to narrow their intervals to ±{MARGIN} points."
     )
 
 # %% [markdown]

@@ -64,7 +64,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # $$P = \gamma\, W e\, g^\top, \qquad Q = g g^\top,$$
 #
-# where $g$ solves $W'^\top g = e$. Such a $g$ exists because $n\gamma \ne 1$, and it reads the label back from an embedded token: $g^\top W' z = y$.
+# where $g$ solves $W'^\top g = e$. The bracket multiplies the label by $1 - n\gamma$, which is not zero, so $W'$ is invertible and $g$ exists. This $g$ reads the label back from an embedded token: $g^\top W' z = y$.
 #
 # The new embedding turns a token $z$ into $h = W'z = Wz - n\gamma\, y\, We$. Likewise, write $h_i = W'z_i$ for example $i$. Then $g^\top h = y$ and $g^\top h_i = y_i$, so $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. The layer therefore adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
 # Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
@@ -241,7 +241,7 @@ show.text(
 )
 
 # %% [markdown]
-# The table has the spread of the accuracy held, over the depths 2 and 4. Beside it is the *gain*: how much the accuracy held rises each time that the depth doubles, from one layer to four.
+# The next table gives the spread between seeds, for two and four layers together. Beside it is the *gain*: how much the accuracy held rises each time that the depth doubles, from one layer to four.
 # Brackets hold confidence intervals: 95% for the spreads, and 97% for the gains.
 
 # %%
@@ -277,7 +277,7 @@ show.text(
 # The [next chapter](standard.ipynb) repeats the paper's experiment with more realistic layers, trained on every length.
 
 # %% tags=["remove-cell"]
-page.answer("""Training uses prompts of one length and the attack uses other lengths, which is one reason why equally good models differ under attack.
+page.answer("""Training uses prompts of one length and the attack uses other lengths, so training leaves a model's robustness open.
     One extra layer can make a simple model fragile or sturdy against that attack, and yet change none of its predictions on the training prompts.""")
 
 # %% [markdown]
