@@ -36,7 +36,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one. *Provisionally* means that some planned runs have not ended.
 #
 # Two rows need some background. First, for Figure 3's plateau: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then scores it as a guess.
-# Second, for Theorem 4.5 on depth: the best descent's total step gets a little larger as $L$ grows. That gives the attack's copies more influence. 
+# Second, for Theorem 4.5 on depth: the best descent's total step gets a little larger as $L$ grows. That gives the attack's copies more influence.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
