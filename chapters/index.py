@@ -13,7 +13,7 @@
 # True sentences have hijacked its answer. GPT-2 is a *transformer*: a stack of layers, whose number is its *depth*. [Li, Zhang, Chen, Cao and Zou (2025)](https://arxiv.org/abs/2502.15609) study a simplified
 # transformer, in which each layer takes one step towards fitting the examples in the prompt. They claim that **depth protects**, because a deeper model takes smaller steps.
 #
-# > **Our answer.** Smaller steps do protect. But the best steps add up to more in a deep model, so in the theorem's own setting depth hurts. In [trained models](attacks.ipynb), a second layer does help.
+# > **Our answer.** Smaller steps do protect, but the best ones add up to more in a deep model, so depth can hurt. In [trained models](attacks.ipynb), a second layer helps.
 
 # %% tags=["remove-input"]
 import numpy as np
