@@ -248,7 +248,13 @@ show.text(
 groups = cured.groupby(["sigma", "setting"], sort=False)
 spreads = groups.apply(spread_of_seeds)
 gains = groups.apply(pooled_gain, "depth")
+filled, uncured = spreads[0.1]["attack at the trained length"], spreads[0.1]["no cure"]
+no_context = every_length["likeness"].start_scale
 
+with page.check():
+    assert filled.high < uncured.low, "the trained length does not help the seeds to agree"
+with page.check():
+    assert no_context.max() - no_context.min() < 0.02, "the models differ on an empty prompt"
 with page.check():
     assert spreads[0.1].idxmax() == "no cure", "near the boundary, a cure raises the spread"
 with page.check():

@@ -176,12 +176,12 @@ show.provenance(recorded("twins")["runs"])
 removed = runs["layers"]
 is_needed = (removed.recentred_low > 0) | (removed.recentred >= 1)  # at 1, predictions explode
 needed = is_needed.groupby([removed.depth, removed.n, removed.seed]).sum()
-typical = needed.groupby("depth").median()
+fewest = needed.groupby("depth").min()
 
 with page.check():
     assert runs["risk"].gap_high.max() < 0, "some model's risk may be above the best descent's"
 with page.check():
-    assert (typical > typical.index / 2).all(), "typical models need only half of their layers"
+    assert (fewest > fewest.index / 2).all(), "some model needs no more than half of its layers"
 
 # %% tags=["hide-input"]
 table = needed.groupby("depth").agg(["min", "median", "max"]).add_prefix("layers needed, ")
