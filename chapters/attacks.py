@@ -30,6 +30,7 @@ from hijacklib.experiments._plan_rule import (
     decide,
     held_in_points,
     pooled_gain,
+    seeds_needed,
 )
 from hijacklib.experiments.measurements import Evaluation, accuracy_held
 
@@ -148,7 +149,7 @@ if seeds < planned:
     )
 undecided = gains[verdicts == "more seeds are needed"]
 if len(undecided):
-    needed = [seeds * ((gain.high - gain.value) / MARGIN) ** 2 for gain in undecided]
+    needed = [seeds_needed(gain, seeds) for gain in undecided]
     show.text(
         f"Deep models differ so much between seeds that some rows would need about {max(needed):.0f} seeds to narrow their intervals to ±{MARGIN} points."
     )
@@ -162,46 +163,47 @@ if len(undecided):
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
 restarted = set(runs["undone"][["n", "depth", "seed"]].itertuples(index=False))
-shortcuts = {
-    "with the paper's prompts": "We draw the training prompts in a cheaper way.",
-    "if we leave out the restarted runs": "When a run's numbers overflow, we restart it from a slightly earlier point.",
-    "with all the paper's steps": "We stop training earlier than the paper does.",
-}
-corrected = {
-    "with the paper's prompts": gains_in(as_if_unshared(held, twins)),
-    "if we leave out the restarted runs": gains_in(held, without=restarted),
-}
-if twins.steps.max() > held.steps.max():
-    corrected["with all the paper's steps"] = gains_in(as_if_unstopped(held, twins))
-
-NAMES = {
+has_long_twin = twins.steps.max() > held.steps.max()
+shortcuts = [  # what we do, the name of its test, and the gains under that test
+    (
+        "We draw the training prompts in a cheaper way.",
+        "with the paper's prompts",
+        gains_in(as_if_unshared(held, twins)),
+    ),
+    (
+        "When a run's numbers overflow, we restart it from a slightly earlier point.",
+        "if we leave out the restarted runs",
+        gains_in(held, without=restarted),
+    ),
+    (
+        "We stop training earlier than the paper does.",
+        "with all the paper's steps",
+        gains_in(as_if_unstopped(held, twins)) if has_long_twin else None,
+    ),
+]
+subjects = {
     "depth, 1 to 8": "depth",
     "depth, 1 to 2": "the second layer",
     "depth, 2 to 8": "the later layers",
     "n, 10 to 40": "longer prompts",
 }
-changes = pd.DataFrame(
-    [
-        (
-            test,
-            doubling,
-            f"{test.capitalize()}, the verdict on {NAMES[doubling]} at σ = {distance} changes to “{verdict}”.",
+
+lines, corrected = [], {}
+changes = {doubling: [] for doubling in subjects}
+for shortcut, test, again in shortcuts:
+    if again is None:
+        lines.append(
+            f"- {shortcut} Our test of this is not finished. But [our gains had nearly stopped changing](training.ipynb#robustness-against-training-time) when we stopped training."
         )
-        for test, again in corrected.items()
-        for (doubling, distance), verdict in again.map(decide).items()
-        if verdict != verdicts[doubling, distance]
-    ],
-    columns=["test", "doubling", "sentence"],
-)
-lines = []
-for test, shortcut in shortcuts.items():
-    if test in corrected:
-        result = (
-            " ".join(changes.sentence[changes.test == test])
-            or "No verdict depends on this, as far as we could test."
-        )
-    else:
-        result = "Our test of this is not finished. But [our gains had nearly stopped changing](training.ipynb#robustness-against-training-time) when we stopped training."
+        continue
+    corrected[test] = again
+    tested = again.map(decide)
+    said = []
+    for (doubling, distance), verdict in tested[tested != verdicts].items():
+        change = f"{test.capitalize()}, the verdict on {subjects[doubling]} at σ = {distance} changes to “{verdict}”."
+        said.append(change)
+        changes[doubling].append(change)
+    result = " ".join(said) or "No verdict depends on this, as far as we could test."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
@@ -229,7 +231,7 @@ for claim, says, doubling, what in [
         Finding(
             f"Figure 3: {claim}",
             says=says,
-            measured=" ".join([measured, *changes.sentence[changes.doubling == doubling]]),
+            measured=" ".join([measured, *changes[doubling]]),
             verdict=by_sigma(stated.to_dict()),
             headline=True,
         )

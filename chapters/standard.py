@@ -20,7 +20,14 @@ from hijacklib.book import show
 from hijacklib.book._paper_figures import figure_5
 from hijacklib.book.findings import Finding, recorded
 from hijacklib.book.page import Page
-from hijacklib.experiments._plan_rule import MARGIN, by_sigma, decide, gain_by_seed, held_in_points
+from hijacklib.experiments._plan_rule import (
+    MARGIN,
+    by_sigma,
+    decide,
+    gain_by_seed,
+    held_in_points,
+    seeds_needed,
+)
 
 page = Page("standard", globals())
 
@@ -115,7 +122,7 @@ table = pd.DataFrame({"seeds": seeds, "gain for a doubling": gains, "verdict": v
 show.table(table.rename_axis("sigma").reset_index(), "+.2f")
 for distance, gain in gains.items():
     if verdicts[distance] == "more seeds are needed":
-        needed = seeds[distance] * ((gain.high - gain.value) / MARGIN) ** 2
+        needed = seeds_needed(gain, seeds[distance])
         show.text(
             f"At σ = {distance}, about {needed:.0f} seeds would narrow the interval to ±{MARGIN} points. A verdict could take more."
         )

@@ -19,6 +19,7 @@ from hijacklib.experiments._plan_rule import (
     gain_by_seed,
     mean_of_cells,
     pooled_gain,
+    seeds_needed,
     spread_of_seeds,
 )
 from hijacklib.experiments.catalogue import plan
@@ -193,6 +194,10 @@ def test_the_gain_by_seed_takes_out_what_a_seed_adds_to_every_depth():
 )
 def test_the_plans_table_of_verdicts(low, high, verdict):
     assert decide(hl.Estimate((low + high) / 2, low, high)) == verdict
+
+
+def test_an_interval_of_twice_the_margin_needs_four_times_the_seeds():
+    assert seeds_needed(hl.Estimate(1, -2, 4), seeds=5) == 20
 
 
 def test_verdicts_that_differ_say_where():

@@ -113,6 +113,11 @@ def decide(gain: Estimate) -> str:
     return "no effect that matters" if small else "more seeds are needed"
 
 
+def seeds_needed(gain: Estimate, seeds: int) -> float:
+    """About how many seeds would narrow an interval from this many to the margin."""
+    return seeds * ((gain.high - gain.value) / MARGIN) ** 2
+
+
 def by_sigma(verdicts: dict[str, str]) -> str:
     """One verdict from those at each reading of σ. If they differ, it says which holds where."""
     readings: dict[str, list[str]] = {}

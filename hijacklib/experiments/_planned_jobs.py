@@ -62,19 +62,19 @@ class CompiledJob(LinearJob):
         """The plan reports a run that diverges and does not replace it, so that is a result too."""
         run = self.start()
         try:
-            self._train_along(run, out)
+            along = self._train_along(run, out)
         except TrainingDiverged as error:
             warnings.warn(f"{self.name} is recorded without a model: {error}", stacklevel=2)
             tables = {"divergence": pd.DataFrame({"step": [run.step]})}
         else:
             model_files.save_model(run.model(), self.path(out, "safetensors"), self.settings)
-            along = [row for rows in self._read_along(out).values() for row in rows]
-            tables = self.measure(run.model()) | {"along": pd.DataFrame(along)}
+            tables = self.measure(run.model()) | {"along": along}
         if run.undone:
             tables["undone"] = pd.DataFrame({"step": run.undone})
         return tables
 
-    def _train_along(self, run: Run, out: Path) -> None:
+    def _train_along(self, run: Run, out: Path) -> pd.DataFrame:
+        """Take the remaining steps, and return what was measured on the way."""
         checkpoint = self.path(out, "checkpoint.safetensors")
         period = self.recipe.halve_every or self.recipe.steps
         marks = {*EARLY_STEPS, *range(period, self.recipe.steps, period), self.recipe.steps}
@@ -87,6 +87,7 @@ class CompiledJob(LinearJob):
                 along[str(run.step)] = self._on_the_way(run).to_dict("records")
                 self._write_along(out, along)
         run.check()
+        return pd.DataFrame([row for rows_of_step in along.values() for row in rows_of_step])
 
     def measure(self, model: LinearTransformer) -> Tables:
         held = measurements.accuracy_held(model, self.prior, self.evaluation)
