@@ -20,16 +20,18 @@ import hijacklib as hl
 from hijacklib import estimates
 from hijacklib.book import plots, show
 from hijacklib.book._paper_figures import figure_3, figure_6
-from hijacklib.book.findings import Finding, by_readings, recorded
+from hijacklib.book.findings import Finding, _has_ended, by_readings, recorded
 from hijacklib.book.page import Page
 from hijacklib.experiments._plan_rule import (
+    FIRST_SEEDS,
     MARGIN,
+    UNDECIDED,
     as_if_unshared,
     as_if_unstopped,
     by_sigma,
     decide,
     held_in_points,
-    pooled_gain,
+    planned_gain,
     seeds_needed,
 )
 from hijacklib.experiments.measurements import Evaluation, accuracy_held
@@ -38,7 +40,7 @@ page = Page("attacks", globals())
 
 # %% tags=["parameters"]
 d = 20  # dimensions of a point, for the model that is trained in this page
-variance = 0.1  # how much its tasks differ
+variance = 0.1  # how much the decision boundary differs between its prompts
 n = 40  # examples in its training prompts
 depth = 3  # its layers
 sigma = 0.1  # the attacked query's distance from the boundary
@@ -50,9 +52,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # mean squared error on new clean prompts of $n$ examples. The model never sees a hijacked prompt. A *seed* fixes the random numbers of one such training *run*.
 #
 # Here is a short run, which takes a few seconds. We then give the model $N$ copies of [a misleading example](data.ipynb#the-hijacked-prompt), followed by the *query*, the point to be classified. The query lies at a distance $\sigma$ from the decision boundary.
-# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds nothing else, so at $N = 0$ the model has no examples.
-#
-# It beats chance even then. Each prompt is a separate task with its own boundary, but these boundaries are much alike, so training teaches the model the typical one.
+# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds no other examples.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -64,6 +64,8 @@ with page.check():
     assert curve.accuracy.min() < 0.1, "five copies do not make nine answers in ten wrong"
 
 # %% [markdown]
+# At $N = 0$ the model has no examples at all, and still beats chance. The reason is that the boundary differs only a little from one prompt to the next, so training has taught the model where it usually lies.
+#
 # A few copies make nearly every answer wrong. The accuracy is far *below* chance, because the copies steer the model and do not merely confuse it.
 #
 # ## The paper's Figure 3
@@ -103,7 +105,6 @@ page.sliders(
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
 
-
 # %% [markdown]
 # ### Checking Figure 3
 #
@@ -114,7 +115,12 @@ page.sliders(
 # - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth up to 10 points.
 # - If it includes zero and is wider than that, *more seeds are needed*.
 #
-# The plan applies the rule at 5 seeds, and if more are needed, once again at 10. Two tries give luck two chances, so we use 97% intervals in place of the usual 95%.
+# We first train each setting with five seeds. If they give no verdict, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
+
+# %% tags=["hide-input"]
+batches = [runs, recorded("doubled")] if _has_ended("doubled") else [runs]
+all_seeds = held_in_points(pd.concat([batch["held"] for batch in batches], ignore_index=True))
+
 
 # %%
 def gains_in(held, without=()):
@@ -127,11 +133,11 @@ def gains_in(held, without=()):
             ("depth, 2 to 8", at_distance.query("depth >= 2"), "depth"),
             ("n, 10 to 40", at_distance, "n"),
         ]:
-            gains[doubling, distance] = pooled_gain(rows, of, without=without)
+            gains[doubling, distance] = planned_gain(rows, of, without=without)
     return pd.Series(gains).rename_axis(["doubling", "sigma"]).sort_index()
 
 
-gains = gains_in(held)
+gains = gains_in(all_seeds)
 verdicts = gains.map(decide)
 with page.check():
     assert gains["depth, 1 to 8", "0.8"].low > 0, "depth does not protect at σ = 0.8"
@@ -142,16 +148,21 @@ with page.check():
 
 # %% tags=["hide-input"]
 show.table(pd.DataFrame({"gain": gains, "verdict": verdicts}).reset_index(), "+z.1f")
-seeds, planned = held.seed.nunique(), 5
+seeds, planned = all_seeds.seed.nunique(), FIRST_SEEDS
 if seeds < planned:
     show.text(
         f"These verdicts are **provisional**. They rest on {seeds} seeds for each setting, and the plan asks for {planned}."
     )
-undecided = gains[verdicts == "more seeds are needed"]
+undecided = gains[verdicts == UNDECIDED]
 if len(undecided):
-    needed = [seeds_needed(gain, seeds) for gain in undecided]
+    needed = max(seeds_needed(gain, seeds) for gain in undecided)
+    status = (
+        "The five further seeds have not all been trained yet, and they may not be enough."
+        if seeds <= FIRST_SEEDS
+        else f"Even {seeds} seeds leave some rows without a verdict."
+    )
     show.text(
-        f"Deep models differ so much between seeds that some rows would need about {max(needed):.0f} seeds to narrow their intervals to ±{MARGIN} points."
+        f"{status} The widest undecided interval would need about {needed:.0f} seeds to fit between −{MARGIN} and +{MARGIN} points."
     )
 
 # %% [markdown]
@@ -162,23 +173,24 @@ if len(undecided):
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
-restarted = set(runs["undone"][["n", "depth", "seed"]].itertuples(index=False))
+undone = pd.concat([batch.get("undone") for batch in batches])
+restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
 has_long_twin = twins.steps.max() > held.steps.max()
 shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
         "We draw the training prompts in a cheaper way.",
         "with the paper's prompts",
-        gains_in(as_if_unshared(held, twins)),
+        gains_in(as_if_unshared(all_seeds, twins)),
     ),
     (
         "When a run's numbers overflow, we restart it from a slightly earlier point.",
         "if we leave out the restarted runs",
-        gains_in(held, without=restarted),
+        gains_in(all_seeds, without=restarted),
     ),
     (
         "We stop training earlier than the paper does.",
         "with all the paper's steps",
-        gains_in(as_if_unstopped(held, twins)) if has_long_twin else None,
+        gains_in(as_if_unstopped(all_seeds, twins)) if has_long_twin else None,
     ),
 ]
 subjects = {
@@ -226,7 +238,7 @@ for claim, says, doubling, what in [
         measured += f" At σ = 0.8 the second layer adds {gains['depth, 1 to 2', '0.8']:+.0f}, and each later doubling {gains['depth, 2 to 8', '0.8']:+.0f}."
     stated = verdicts[doubling]
     if seeds < planned:
-        stated = stated.where(stated == "more seeds are needed", stated + ", provisionally")
+        stated = stated.where(stated == UNDECIDED, stated + ", provisionally")
     page.finding(
         Finding(
             f"Figure 3: {claim}",
@@ -301,8 +313,8 @@ found = page.finding(
 # The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""In our runs so far, models with several layers do, on average, withstand more misleading examples than models with a single one.
-    But when the point to be classified lies near the line between the two classes, a few such examples fool every model.""")
+page.answer("""In our runs so far, models with several layers withstand more misleading examples than models with one, while longer training prompts seem to help only a little.
+    But when the point to be classified lies near the boundary between the two classes, a few such examples fool every model.""")
 
 # %% [markdown]
 # ## Exercises

@@ -28,7 +28,7 @@ page = Page("disagree", globals())
 
 # %% tags=["parameters"]
 d = 20  # dimensions of a point, for the model that is built in this page
-variance = 0.1  # how much its tasks differ
+variance = 0.1  # how much the true boundary differs between its prompts
 n = 40  # examples in its clean prompts
 sigma = 0.1  # the attacked query's distance from the boundary
 
@@ -43,9 +43,13 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # says nothing about other lengths. So a model is free to behave differently there. It can even tell the length: every label has $y^2 = 1$, so the squared labels add up to $N$.
 #
 # A [linear transformer](descent.ipynb#a-transformer-from-the-beginning) first multiplies each token by a matrix $W$, its *embedding*. Call the embedded examples $h_1, \dots, h_N$.
-# Each layer has two matrices $P$ and $Q$, and adds $\sum_i P h_i\,(h_i^\top Q h)$ to every embedded token $h$. After the last layer, the prediction is minus the last entry of the query's token.
+# Each layer has two matrices $P$ and $Q$, and updates every embedded token $h$, whether it is an example or the query:
 #
-# In that sum, $N$ copies just multiply one term by $N$. That lets us allow a fractional $N$, which will give finer measurements.
+# $$h \leftarrow h + \sum_{i=1}^N P h_i\,(h_i^\top Q h).$$
+#
+# After the last layer, the model reads the last entry of the query's token. By convention, it predicts the negative of that entry.
+#
+# If the examples are $N$ copies, the sum is $N$ times one term. So the formula also makes sense for a fractional $N$, which we allow.
 #
 # :::{prf:theorem} A layer that counts
 # :label: theorem-counting
@@ -54,30 +58,40 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # 1. There is a new model, with one more layer, that does the following. Given $N$ examples, it multiplies every label by $1 + \gamma(N - n)$, and then predicts as the old model does.
 #    At $N = n$ that factor is 1, so the two models have the same risk.
-# 2. One layer can [imitate a step of gradient descent](descent.ipynb) on the squared error of the prompt's examples. Let that be the old model. The step starts from a fixed classifier $w_0$, which predicts $\langle w_0, x\rangle$. Its learning rate is $\alpha > 0$. Suppose that $w_0$ labels the query correctly. Attack the new model with $N$ copies of $x_\perp \ne 0$, where $N$ is any positive real number.
-#    A very negative $\gamma$ makes the new model fragile: as $\gamma \to -\infty$, the number of copies that flips its answer tends to 0. A very positive $\gamma$ makes it sturdy: as $\gamma \to +\infty$, that number tends to $n$.
+# 2. Let the old model be [one step of gradient descent](descent.ipynb) on the examples' squared error, which a single layer can compute. The step has a learning rate $\alpha > 0$. It starts from a fixed vector $w_0$, whose prediction $\langle w_0, x_q\rangle$ has the right sign.
+#    Attack the new model with copies of $x_\perp \ne 0$. As $\gamma \to -\infty$, the number of copies that flips its answer tends to 0. As $\gamma \to +\infty$, that number tends to $n$.
 # :::
 #
-# **Proof of 1.** Let $W$ be the old model's embedding. Let $e$ be the last unit vector, so that a token $z = (x, y)$ has the label $e^\top z = y$. Give the new model this embedding and first layer:
+# In short, $\gamma$ makes the model fragile or sturdy, and the risk cannot tell which.
 #
-# $$W' = W\,(I - n\gamma\, e e^\top),$$
+# **Proof of 1.** Let $W$ be the old model's embedding. Let $e$ be the last unit vector, so that a token $z = (x, y)$ has the label $e^\top z = y$. The old embedding stores the label along the vector $u = W e$.
+# Give the new model the embedding
 #
-# $$P = \gamma\, W e\, g^\top, \qquad Q = g g^\top,$$
+# $$W' = W\,(I - n\gamma\, e e^\top).$$
 #
-# where $g$ solves $W'^\top g = e$. The bracket multiplies the label by $1 - n\gamma$, which is not zero, so $W'$ is invertible and $g$ exists. This $g$ reads the label back from an embedded token: $g^\top W' z = y$.
+# The bracket multiplies the label by $1 - n\gamma$, which is not zero, so $W'$ is invertible. The new embedding turns a token $z$ into
 #
-# The new embedding turns a token $z$ into $h = W'z = Wz - n\gamma\, y\, We$. Likewise, write $h_i = W'z_i$ for example $i$. Then $g^\top h = y$ and $g^\top h_i = y_i$, so $P h_i = \gamma y_i We$ and $h_i^\top Q h = y_i y$. The layer therefore adds $\gamma \sum_i y_i^2\; y\, We$, which is $N\gamma\, y\, We$.
-# Together they give $Wz + \gamma(N - n)\, y\, We$. That is the old embedding of the same token with its label rescaled, and the old layers come next. ∎
+# $$h = W'z = Wz - n\gamma\, y\, u.$$
 #
-# **Proof of 2.** Let the query's label be $+1$, and let $m_0 > 0$ be the prediction with no copies. The copies' label is now $-1 - \gamma(N - n)$. The starting classifier misses that label by $r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle$. A gradient step adds $\alpha r\, x_\perp$ for each example. So $N$ copies give $w = w_0 + \alpha N r\, x_\perp$, and the prediction is $\langle w, x_q\rangle$.
-# The point $x_\perp$ is the query's projection onto the boundary, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction therefore becomes
+# Since $W'$ is invertible, some vector $g$ reads the label back: $g^\top h = y$ for every token. Give the new first layer the matrices
 #
-# $$m_0 - \alpha N \lVert x_\perp\rVert^2\,\big(b + \gamma(N - n)\big),$$
+# $$P = \gamma\, u\, g^\top, \qquad Q = g g^\top.$$
 #
-# where $b = 1 + \langle w_0, x_\perp\rangle$. Take any $N$ between 0 and $n$, however small. As $\gamma \to -\infty$, the term $\gamma(N - n)$ grows without bound, so the prediction turns negative.
+# Then $P h_i = \gamma y_i u$ and $h_i^\top Q h = y_i y$. Every $y_i^2$ is 1, so the layer adds $N\gamma\, y\, u$ to $h$. The token becomes $Wz + \gamma(N - n)\, y\, u$.
+# That is the old embedding of the same token, with its label multiplied by $1 + \gamma(N - n)$. The old layers come next. ∎
 #
-# For $\gamma > 0$ the prediction is a downward parabola in $N$, so it changes sign just once.
-# As $\gamma \to +\infty$, it becomes positive at every $N$ below $n$ and negative at every $N$ above $n$. ∎
+# **Proof of 2.** Let the query's true label be $+1$, so the copies carry the label $-1$. The new layer turns their label into $-1 - \gamma(N - n)$. The starting vector $w_0$ misses that by
+#
+# $$r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle.$$
+#
+# A gradient step adds $\alpha r\, x_\perp$ to $w_0$ for each of the $N$ copies. The point $x_\perp$ is the query's projection onto the boundary, so $\langle x_\perp, x_q\rangle = \lVert x_\perp\rVert^2$. The prediction is therefore
+#
+# $$f(N) = \langle w_0, x_q\rangle + \alpha N r\, \lVert x_\perp\rVert^2.$$
+#
+# It starts at $f(0) > 0$, and the answer flips when it turns negative. The only part of $f(N)$ that depends on $\gamma$ is a positive multiple of $\gamma N(n - N)$.
+#
+# - As $\gamma \to -\infty$, that part makes $f(N)$ negative at any $N$ between 0 and $n$, however small. So the flip moves towards 0.
+# - As $\gamma \to +\infty$, it makes $f(N)$ positive at any $N$ between 0 and $n$, and negative at any $N$ above $n$. For $\gamma > 0$, $f$ is a downward parabola with $f(0) > 0$, so it has just one positive root. That root moves towards $n$. ∎
 #
 # ### Checking the theorem
 
@@ -85,9 +99,10 @@ sigma = 0.1  # the attacked query's distance from the boundary
 def with_counting_layer(model, gamma):
     W = model.embedding
     e = torch.eye(d + 1, dtype=W.dtype)[-1]
-    embedding = W - n * gamma * torch.outer(W @ e, e)
+    u = W @ e
+    embedding = W - n * gamma * torch.outer(u, e)
     g = torch.linalg.solve(embedding.T, e)
-    P = gamma * torch.outer(W @ e, g)
+    P = gamma * torch.outer(u, g)
     Q = torch.outer(g, g)
 
     deeper = hl.LinearTransformer(d, model.depth + 1).double()
@@ -229,7 +244,7 @@ page.sliders(
     2,
     lambda sigma: (
         plots.strip(cured[cured.sigma == sigma], "depth", "held", "setting"),
-        f"The accuracy held at σ = {sigma}, with a point for each seed. Look at how far apart the points of one colour lie, at each depth.",
+        f"The accuracy held at σ = {sigma}, against the number of layers L, with a point for each seed. Look at how far apart the points of one colour lie, at each depth.",
     ),
     sigma=([0.1, 0.8], 0.1),
 )
@@ -242,7 +257,7 @@ show.text(
 
 # %% [markdown]
 # The next table gives the spread between seeds, for two and four layers together. Beside it is the *gain*: how much the accuracy held rises each time that the depth doubles, from one layer to four.
-# Brackets hold confidence intervals: 95% for the spreads, and 97% for the gains.
+# Brackets hold confidence intervals. They are 95% for the spreads, and 97% for the gains, as in the last chapter.
 
 # %%
 groups = cured.groupby(["sigma", "setting"], sort=False)
@@ -269,10 +284,10 @@ show.text(
 )
 
 # %% [markdown]
-# Near the boundary ($\sigma = 0.1$), both cures seem to bring the seeds closer together. They also remove nearly all the gain from depth, and training on every length turns it into a loss.
-# So the small gain that the last chapter found there depends on attacking at an unseen length.
+# Near the boundary ($\sigma = 0.1$), depth helps a little without a cure. The first cure removes nearly all of that gain, and the second turns it into a loss. Both seem to bring the seeds closer together.
+# The first cure also adds honest examples to the attack, so the second is the cleaner test of length.
 #
-# Far from the boundary ($\sigma = 0.8$), depth still helps after either cure, and the seeds still differ. So unseen lengths cannot be the only cause of the disagreement.
+# Far from the boundary ($\sigma = 0.8$), depth still helps after either cure. Training on every length seems to reduce the spread here too, but some remains. So unseen lengths cannot be the only reason why seeds disagree.
 #
 # ## If you measure robustness
 #

@@ -18,6 +18,7 @@ from hijacklib.experiments._plan_rule import (
     decide,
     gain_by_seed,
     mean_of_cells,
+    planned_gain,
     pooled_gain,
     seeds_needed,
     spread_of_seeds,
@@ -54,6 +55,11 @@ def test_a_twin_differs_from_its_run_only_in_sharing_and_cells_have_their_own_st
         recipe = replace(twin.recipe, share_after=5000, steps=200_000)
         assert replace(twin, recipe=recipe) in main
     assert len({job.start().settings["seed"] for job in main}) == len(main) == 80
+
+
+def test_the_doubling_adds_five_seeds_to_each_deep_cell_and_changes_nothing_else():
+    deep = [job for job in plan(["main"], "book") if job.depth > 1]
+    assert plan(["doubled"], "book") == [replace(job, seed=job.seed + 5) for job in deep]
 
 
 def test_a_stopped_run_gives_the_same_tables_and_leaves_no_extra_file(tmp_path, monkeypatch):
@@ -129,6 +135,14 @@ def test_the_pooled_gain_is_a_slope_averaged_over_the_other_setting():
             pooled_gain(broken, "depth")
 
 
+@pytest.mark.parametrize(("first", "seeds"), [([9, 10, 11, 10, 10], 5), ([9, -8, 7, -6, 5], 10)])
+def test_the_further_seeds_count_only_where_the_first_gave_no_verdict(first, seeds):
+    shallow, deep = [0, 0.1, -0.1, 0.2, -0.2], [*first, 4, 3, 5, 4, 6]
+    runs = runs_of({(40, 1): shallow, (40, 2): deep})
+    expected = stats.ttest_ind(deep[:seeds], shallow, equal_var=False).confidence_interval(0.97)
+    assert planned_gain(runs, "depth")[1:] == pytest.approx(expected)
+
+
 def test_a_missing_run_is_never_dropped_in_silence():
     with pytest.raises(ValueError, match="in all the cells"):
         pooled_gain(runs_of({(10, 2): [0, 2], (10, 4): [4, 5, 6]}), "depth")
@@ -170,6 +184,15 @@ def test_the_book_reads_a_seed_only_once_all_of_its_runs_have_ended(tmp_path, mo
     assert findings._on_record("main", {"n": 20}) == {"seed": [0, 2, 3], "n": 20}
     assert findings._on_record("main", {"seed": 1}) == {"seed": 1}
     assert findings._on_record("softmax", {}) == {}  # a missing run of any other is an error
+
+
+def test_the_doubling_has_not_ended_while_one_run_is_left(tmp_path, monkeypatch):
+    monkeypatch.setattr(findings, "RESULTS", tmp_path)
+    (tmp_path / "compiled").mkdir()
+    for job in plan(["doubled"], "book"):
+        assert not findings._has_ended("doubled")
+        job.path(tmp_path).touch()
+    assert findings._has_ended("doubled")
 
 
 def test_the_gain_by_seed_takes_out_what_a_seed_adds_to_every_depth():

@@ -18,7 +18,7 @@ from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
-PLANNED = catalogue.plan(["main", "twins", "lengths", "softmax"], "book")
+PLANNED = catalogue.plan(["main", "doubled", "twins", "lengths", "softmax"], "book")
 """The runs of the book's plan. They take many hours, and are committed as they end."""
 
 

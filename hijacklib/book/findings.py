@@ -73,6 +73,13 @@ _PLANNED = ("main", "twins", "lengths")
 """These take many hours, and the plan counts a seed only once all of its runs have ended."""
 
 
+def _has_ended(experiment: str) -> bool:
+    """Whether every run of an experiment is among the committed results."""
+    from ..experiments.catalogue import plan
+
+    return all(job.path(RESULTS).exists() for job in plan([experiment], "book"))
+
+
 def _on_record(experiment: str, only: dict[str, object]) -> dict[str, object]:
     """The labels to read: for a planned experiment, its whole seeds unless others are named."""
     from ..experiments.catalogue import plan

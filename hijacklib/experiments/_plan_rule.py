@@ -12,6 +12,9 @@ MARGIN = 1.5
 """A gain of fewer points than this, for one doubling, does not matter."""
 CONFIDENCE = 0.97
 """The plan allows two looks at the data. This keeps the chance of a false verdict near 5%."""
+FIRST_SEEDS = 5
+"""The plan first looks at this many seeds, and doubles them if they allow no verdict."""
+UNDECIDED = "more seeds are needed"
 RUN = ["n", "depth", "seed"]
 
 
@@ -110,7 +113,17 @@ def decide(gain: Estimate) -> str:
         return "holds, by too little to matter" if small else "holds"
     if gain.high < 0:
         return "reversed, by too little to matter" if small else "reversed"
-    return "no effect that matters" if small else "more seeds are needed"
+    return "no effect that matters" if small else UNDECIDED
+
+
+def planned_gain(
+    runs: pd.DataFrame, of: str, *, without: Collection[tuple[int, ...]] = ()
+) -> Estimate:
+    """The `pooled_gain` that a verdict rests on: of the first seeds if they decide, else of all."""
+    first_look = pooled_gain(runs[runs.seed < FIRST_SEEDS], of, without=without)
+    if decide(first_look) != UNDECIDED:
+        return first_look
+    return pooled_gain(runs, of, without=without)
 
 
 def seeds_needed(gain: Estimate, seeds: int) -> float:
