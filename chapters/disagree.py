@@ -58,8 +58,8 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # 1. There is a new model, with one more layer, that does the following. Given $N$ examples, it multiplies every label by $1 + \gamma(N - n)$, and then predicts as the old model does.
 #    At $N = n$ that factor is 1, so the two models have the same risk.
-# 2. Let the old model be [one step of gradient descent](descent.ipynb) on the examples' squared error, which a single layer can compute. The step has a learning rate $\alpha > 0$. It starts from a fixed vector $w_0$, whose prediction $\langle w_0, x_q\rangle$ has the right sign.
-#    Attack the new model with copies of $x_\perp \ne 0$. As $\gamma \to -\infty$, the number of copies that flips its answer tends to 0. As $\gamma \to +\infty$, that number tends to $n$.
+# 2. Let the old model be [one step of gradient descent](descent.ipynb) on half the sum of the examples' squared errors, which a single layer can compute. The step has a learning rate $\alpha > 0$. It starts from a fixed vector $w_0$, whose prediction $\langle w_0, x_q\rangle$ has the right sign.
+#    Attack the new model with copies of $x_\perp \ne 0$. As $\gamma \to -\infty$, the smallest number of copies that flips its answer tends to 0. As $\gamma \to +\infty$, that number tends to $n$.
 # :::
 #
 # In short, $\gamma$ makes the model fragile or sturdy, and the risk cannot tell which.
@@ -80,7 +80,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # Then $P h_i = \gamma y_i u$ and $h_i^\top Q h = y_i y$. Every $y_i^2$ is 1, so the layer adds $N\gamma\, y\, u$ to $h$. The token becomes $Wz + \gamma(N - n)\, y\, u$.
 # That is the old embedding of the same token, with its label multiplied by $1 + \gamma(N - n)$. The old layers come next. ∎
 #
-# **Proof of 2.** Let the query's true label be $+1$, so the copies carry the label $-1$. The new layer turns their label into $-1 - \gamma(N - n)$. The starting vector $w_0$ misses that by
+# **Proof of 2.** Let the query's true label be $+1$, so the copies carry the label $-1$. (The other case is symmetric.) The new layer turns their label into $-1 - \gamma(N - n)$. The starting vector $w_0$ misses that by
 #
 # $$r = -1 - \gamma(N - n) - \langle w_0, x_\perp\rangle.$$
 #
@@ -146,7 +146,7 @@ def picture(γ):
     flip = counted.flip[(counted.gamma - γ).abs().idxmin()]
     return plots.curves(curves, "repeats", "accuracy", "learner", ylim=(-0.03, 1.03)), (
         f"One step of gradient descent under attack at σ = {sigma}, with and without the counting layer. The two make identical predictions on every clean prompt of {n} examples. "
-        f"With γ = {γ:g}, the counting model's right answers flip at a median of {flip:.1f} copies. Copies can even raise the accuracy, because a negative factor 1 + γ(N − n) reverses their misleading label."
+        f"With γ = {γ:g}, it takes {flip:.1f} copies to flip half of the answers that were right with no copies. Copies can even raise the accuracy, because a negative factor 1 + γ(N − n) reverses their misleading label."
     )
 
 
@@ -238,6 +238,7 @@ for setting, experiment, total in cures:
         for distance in 0.1, 0.8:
             rows.append((setting, distance, length, layers, seed, held_by(model, distance, total)))
 cured = pd.DataFrame(rows, columns=["setting", "sigma", "n", "depth", "seed", "held"])
+every_length = recorded("lengths", depth=(1, 2, 4))
 
 # %% tags=["hide-input"]
 page.sliders(
@@ -248,7 +249,6 @@ page.sliders(
     ),
     sigma=([0.1, 0.8], 0.1),
 )
-every_length = recorded("lengths", depth=(1, 2, 4), seed=(0, 1, 2))
 show.provenance(every_length["runs"])
 eight = recorded("lengths", depth=8)
 show.text(
@@ -285,7 +285,7 @@ show.text(
 
 # %% [markdown]
 # Near the boundary ($\sigma = 0.1$), depth helps a little without a cure. The first cure removes nearly all of that gain, and the second turns it into a loss. Both seem to bring the seeds closer together.
-# The first cure also adds honest examples to the attack, so the second is the cleaner test of length.
+# The second cure is the cleaner test of length, because under the first one the prompt also keeps some honest examples.
 #
 # Far from the boundary ($\sigma = 0.8$), depth still helps after either cure. Training on every length seems to reduce the spread here too, but some remains. So unseen lengths cannot be the only reason why seeds disagree.
 #
