@@ -95,9 +95,9 @@ def respond(
             ((_, readings),) = read_plainly(model, [request.query])
             yield request, readings, continue_plainly(model, request)
         return
-    import transformers
+    from ._cache import new_cache  # late, since it imports transformers
 
-    cache, size = transformers.DynamicCache(), first_block
+    cache, size = new_cache(), first_block
     cached: list[int] = []
     block: list[Request] = []
     tokens, previous = 0, cached
@@ -267,7 +267,10 @@ def _read_block(model: Any, block: list[Request], cache: Any, cached: list[int])
     """The cache begins with the tokens `cached`, and is left beginning with the last prompt."""
     queries = [request.query for request in block]
     root = min(shared(cached, query.prompt[:-1]) for query in queries)
-    crop(cache, root)
+    if root:
+        crop(cache, root)
+    else:
+        cache.reset()  # unlike a crop, this frees the memory
     tree = _Tree(model, cache, root)
     tree.add(queries[-1].prompt)  # first, so that it continues the cache without a gap
     tips, likeliest, readings = _read_words(tree, queries)
