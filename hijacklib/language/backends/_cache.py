@@ -15,6 +15,8 @@ SPARE = 32  # tokens of room to add whenever a layer is full
 class _Layer(DynamicLayer):  # type: ignore[misc]
     """Its keys and values are views of the start of `room`."""
 
+    keys: Tensor
+    values: Tensor
     room: Tensor | None = None
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
