@@ -169,12 +169,14 @@ show.provenance(recorded("twins")["runs"])
 #
 # ## The recorded runs
 #
-# Comparing depths would mean nothing if the later layers were idle. We call a layer *needed* if removing it clearly raises the risk.
+# Comparing depths would mean nothing if the later layers were idle. We call a layer *needed* if removing it clearly raises the risk, or makes the predictions overflow.
 # A layer that only adds a constant to the implied weights $w$ should not count, so after the removal we shift $w$ back to its old mean.
 
 # %%
 removed = runs["layers"]
-is_needed = (removed.recentred_low > 0) | (removed.recentred >= 1)  # at 1, predictions explode
+overflows = removed.recentred.isna()
+explodes = removed.recentred >= 1  # so large a rise has no useful interval
+is_needed = (removed.recentred_low > 0) | explodes | overflows
 needed = is_needed.groupby([removed.depth, removed.n, removed.seed]).sum()
 fewest = needed.groupby("depth").min()
 
