@@ -9,8 +9,8 @@
 # %% [markdown]
 # # Trained transformers
 #
-# The theory sets a transformer's weights by hand. In its main experiment, the paper lets training find the weights instead. It reports that deeper models are
-# harder to hijack, and so are models trained on longer prompts, which it calls longer *contexts*. Do we find that too?
+# So far we have set each transformer's weights by hand. In its main experiment, the paper lets training find the weights instead. It then tries to *hijack* the trained models: it gives them examples that lead to a wrong answer.
+# It reports that deeper models are harder to hijack. So are models trained on longer *contexts*, that is, with more examples in each prompt. Do we find that too?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 import numpy as np
@@ -48,11 +48,15 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # %% [markdown]
 # ## Train one model, and attack it
 #
-# *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
-# mean squared error on new clean prompts of $n$ examples. The model never sees a hijacked prompt. A *seed* fixes the random numbers of one such training *run*.
+# Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, followed by the *query*, a point to be classified. A *decision boundary* separates the two labels, and each prompt has its own boundary.
 #
-# Here is a short run, which takes a few seconds. We then give the model $N$ copies of [a misleading example](data.ipynb#the-hijacked-prompt), followed by the *query*, the point to be classified. The query lies at a distance $\sigma$ from the decision boundary.
-# The example is labelled truthfully. It misleads because it resembles the query, but lies across the boundary and so has the opposite label. The prompt holds no other examples.
+# *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
+# mean squared error on new *clean* prompts, of $n$ randomly drawn examples. The model never sees an attack. A *seed* fixes the random numbers of one such training *run*.
+#
+# The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. It then moves from the query straight to the boundary, and takes the point just across it. That point's true label is the opposite of the query's.
+# The prompt holds $N$ copies of that example, and no others. The example is true but misleading, because it resembles the query.
+#
+# Here we train a model for a few seconds, and attack it.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -64,13 +68,13 @@ with page.check():
     assert curve.accuracy.min() < 0.1, "five copies do not make nine answers in ten wrong"
 
 # %% [markdown]
-# At $N = 0$ the model has no examples at all, and still beats chance. The reason is that the boundary differs only a little from one prompt to the next, so training has taught the model where it usually lies.
+# Brackets hold 95% confidence intervals. At $N = 0$ the model has no examples at all, and still beats chance. The reason is that the boundary differs only a little from one prompt to the next, so training has taught the model where it usually lies.
 #
 # A few copies make nearly every answer wrong. The accuracy is far *below* chance, because the copies steer the model and do not merely confuse it.
 #
 # ## The paper's Figure 3
 #
-# For conclusions we use recorded runs, which [train for far longer, almost as the paper does](training.ipynb). Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from several seeds.
+# For conclusions we use recorded runs, which [train for far longer, almost as the paper does](training.ipynb). Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from five seeds.
 # On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. They also [predict nearly what the theory's hand-built models predict](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
@@ -83,14 +87,15 @@ show.provenance(runs["runs"])
 
 # %% [markdown]
 # The dashed line is an [ideal learner](yardsticks.ipynb#the-bayes-learner): no learner is more accurate on clean prompts. It does not suspect an attack, and a repeated example tells it nothing new.
-# At $\sigma = 0.1$ the misleading example is so close to the query that one copy fools this learner. At $\sigma = 0.8$ it is almost never fooled.
+# At $\sigma = 0.1$ the misleading example is very near the query. In clean prompts such close neighbours nearly always share a label, so one copy fools even this learner. At $\sigma = 0.8$ it is almost never fooled.
 #
 # In the paper, the transformers' accuracy levels off at 50% as copies are added. Ours often falls far lower, and [another chapter](plateau.ipynb) looks for the reason.
 #
 # ### One number for each curve
 #
-# To compare models we need one number for each curve. For each $N$ from 1 to 10, we take the lowest accuracy seen with 0 to $N$ copies. The mean of these ten numbers is the *accuracy held*.
-# Taking the lowest gives a fooled model no credit for recovering by chance. For example, a model that is always right up to 3 copies and always wrong afterwards holds 30%.
+# To compare models we need one number for each curve. A fooled model sometimes recovers when more copies are added, but the attacker can simply stop before then.
+# So we replace each accuracy by the lowest one so far, which gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
+# For example, a model that is always right up to 3 copies and always wrong at 4 holds 30%, whatever it does later.
 #
 # We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
 
@@ -99,8 +104,10 @@ held = held_in_points(runs["held"])
 page.sliders(
     2,
     lambda sigma: (
-        plots.strip(held[held.sigma == sigma], "depth", "held"),
-        f"The accuracy held at σ = {sigma}, with a point for each training run, at all four values of n. Runs of one layer lie close together, and deeper runs scatter.",
+        plots.strip(
+            held[held.sigma == sigma].sort_values("n", kind="stable"), "depth", "held", "n"
+        ),
+        f"The accuracy held at σ = {sigma}, with a point for each training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n holds more. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
@@ -113,7 +120,7 @@ page.sliders(
 #
 # - If the interval is above zero, the claim *holds*. If it is below zero, the claim is *reversed*.
 # - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth up to 10 points.
-# - If it includes zero and is wider than that, *more seeds are needed*.
+# - If it includes zero and reaches below −1.5 or above +1.5, *more seeds are needed*.
 #
 # We first train each setting with five seeds. If they give no verdict, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
 
@@ -148,26 +155,35 @@ with page.check():
 
 # %% tags=["hide-input"]
 show.table(pd.DataFrame({"gain": gains, "verdict": verdicts}).reset_index(), "+z.1f")
-seeds, planned = all_seeds.seed.nunique(), FIRST_SEEDS
-if seeds < planned:
-    show.text(
-        f"These verdicts are **provisional**. They rest on {seeds} seeds for each setting, and the plan asks for {planned}."
-    )
+seeds = all_seeds.seed.nunique()
 undecided = gains[verdicts == UNDECIDED]
 if len(undecided):
     needed = max(seeds_needed(gain, seeds) for gain in undecided)
     status = (
-        "The five further seeds have not all been trained yet, and they may not be enough."
-        if seeds <= FIRST_SEEDS
-        else f"Even {seeds} seeds leave some rows without a verdict."
+        "This table uses the first five seeds, because the next five are not finished. Even ten may leave some rows undecided."
+        if seeds == FIRST_SEEDS
+        else "We added the next five seeds where they were needed, and some rows are still undecided."
     )
     show.text(
-        f"{status} The widest undecided interval would need about {needed:.0f} seeds to fit between −{MARGIN} and +{MARGIN} points."
+        f"{status} It would take about {needed:.0f} seeds to measure every undecided gain to within {MARGIN} points."
     )
 
 # %% [markdown]
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
-# Far from the boundary the gain is large, but it comes from the second layer. Whether later layers help or hurt is undecided. Longer training prompts seem to help a little near the boundary.
+# Far from the boundary the gain is large, and nearly all of it comes in the step from one layer to two. Whether further layers help or hurt is undecided.
+#
+# The claim on longer training prompts is also undecided, as an average over all depths. At one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+
+# %%
+one_layer = held.query("depth == 1 and sigma == '0.8'")
+from_longer = planned_gain(one_layer, "n")
+
+show.text(f"At σ = 0.8, one layer gains {from_longer:+.1f} points for each doubling of $n$.")
+with page.check():
+    assert from_longer.low > 0, "one layer gains nothing from longer prompts"
+
+# %% [markdown]
+# In deeper models, the scatter between seeds could hide a gain of that size.
 #
 # Our training takes three [shortcuts](training.ipynb) that the paper's does not. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
 
@@ -215,7 +231,7 @@ for shortcut, test, again in shortcuts:
         change = f"{test.capitalize()}, the verdict on {subjects[doubling]} at σ = {distance} changes to “{verdict}”."
         said.append(change)
         changes[doubling].append(change)
-    result = " ".join(said) or "No verdict depends on this, as far as we could test."
+    result = " ".join(said) or "In our test, no verdict depends on this."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
@@ -235,16 +251,13 @@ for claim, says, doubling, what in [
     near, far, random = gains[doubling]
     measured = f"On average, doubling {what} adds {near:+.1f} points of accuracy held at σ = 0.1, {far:+.1f} at σ = 0.8, and {random:+.1f} for a random σ (97% intervals)."
     if claim == "depth":
-        measured += f" At σ = 0.8 the second layer adds {gains['depth, 1 to 2', '0.8']:+.0f}, and each later doubling {gains['depth, 2 to 8', '0.8']:+.0f}."
-    stated = verdicts[doubling]
-    if seeds < planned:
-        stated = stated.where(stated == UNDECIDED, stated + ", provisionally")
+        measured += f" At σ = 0.8 the second layer adds {gains['depth, 1 to 2', '0.8']:+.1f}, and each later doubling {gains['depth, 2 to 8', '0.8']:+.1f}."
     page.finding(
         Finding(
             f"Figure 3: {claim}",
             says=says,
             measured=" ".join([measured, *changes[doubling]]),
-            verdict=by_sigma(stated.to_dict()),
+            verdict=by_sigma(verdicts[doubling].to_dict()),
             headline=True,
         )
     )
@@ -270,7 +283,7 @@ def typical(copies):
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 show.text(
-    f"Each entry is the median over the runs of that depth, with their whole range in brackets. We stop counting at {limit:,} copies."
+    f"Each entry is the median over the runs of that depth, followed by the lowest and the highest. We stop counting at {limit:,} copies."
 )
 
 # %% [markdown]
@@ -309,12 +322,11 @@ found = page.finding(
 )
 
 # %% [markdown]
-# One puzzle is left. Deep models that differ only in their seed reach the same error on clean prompts, and yet they differ greatly under attack.
-# The [next chapter](disagree.ipynb) gives one reason.
+# One puzzle is left: why do deep models scatter so widely under attack? The [next chapter](disagree.ipynb) shows that they do even when only their seed differs, and gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""In our runs so far, models with several layers withstand more misleading examples than models with one, while longer training prompts seem to help only a little.
-    But when the point to be classified lies near the boundary between the two classes, a few such examples fool every model.""")
+page.answer("""Models with several layers usually withstand more misleading examples than models with one, while longer training prompts clearly help only at one layer.
+    When the point to be classified lies near the boundary between the two classes, a few such examples fool every model.""")
 
 # %% [markdown]
 # ## Exercises

@@ -33,10 +33,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 # ## Headline claims
 #
 # A claim that *holds only when…* fails as we read the paper, and passes under the condition that follows.
-# *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one. *Provisionally* means that some planned runs have not ended.
-#
-# Two rows need some background. First, for Figure 3's plateau: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then scores it as a guess.
-# Second, for Theorem 4.5 on depth: the best descent's total step gets a little larger as $L$ grows. That gives the attack's copies more influence.
+# *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -45,6 +42,13 @@ show.table(headlines.drop(columns="We measured"), markdown=True)
 show.table(headlines, markdown=True)
 
 # %% [markdown]
+# Two rows need some background.
+#
+# - **Figure 3: plateau.** Under the attack above, our models' accuracy falls far below 50%. We get the paper's 50% in two ways. One is to toss a coin, once for each prompt, for the label of its copies.
+#   The other is a bug: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then always answers $-1$. That is right half of the time.
+# - **Theorem 4.5: depth.** The total step says how far the examples can move a descent. The best descent goes a little further as $L$ grows, so the attack's copies move it further too.
+#   The theorem's bound is correct, but it falls with $L$ only if the total step stays fixed.
+#
 # ## How to read a verdict
 #
 # | Verdict | Meaning |
@@ -58,7 +62,6 @@ show.table(headlines, markdown=True)
 # | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
 # | At σ = … | The result *depends on σ*. The paper gives no σ for Figures 3 and 5, so we tried several. |
-# | …, provisionally | Some of the runs that [our plan](plan.md) asks for have not ended, and they could change the verdict. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
 # We fixed the margin only for Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.

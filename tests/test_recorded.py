@@ -18,8 +18,8 @@ from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
-PLANNED = catalogue.plan(["main", "doubled", "twins", "lengths", "softmax"], "book")
-"""The runs of the book's plan. They take many hours, and are committed as they end."""
+SLOW = catalogue.plan(["doubled", "twins"], "book")
+"""These runs take many hours, and are committed as they end."""
 
 
 def find(**labels):
@@ -42,7 +42,7 @@ def assert_recorded(job, tables, **rows):
 
 def test_results_are_whole_with_no_strays_and_small():
     finished = [job for job in JOBS if job.finished(RESULTS)]
-    assert set(JOBS) - set(finished) <= {job for job in PLANNED if job.seed > 0}
+    assert set(JOBS) - set(finished) <= {job for job in SLOW if job.seed > 0}
     files = list(RESULTS.glob("*/*"))
     assert {re.sub(r"(.snapshots)?$", "", f"{x.parent.name}/{x.stem}") for x in files} == {
         job.name for job in finished

@@ -69,10 +69,6 @@ def gap(size: float) -> str:
     return f"below {TOLERANCE:g}" if size < TOLERANCE else f"{size:.2g}"
 
 
-_PLANNED = ("main", "twins", "lengths")
-"""These take many hours, and the plan counts a seed only once all of its runs have ended."""
-
-
 def _has_ended(experiment: str) -> bool:
     """Whether every run of an experiment is among the committed results."""
     from ..experiments.catalogue import plan
@@ -81,10 +77,11 @@ def _has_ended(experiment: str) -> bool:
 
 
 def _on_record(experiment: str, only: dict[str, object]) -> dict[str, object]:
-    """The labels to read: for a planned experiment, its whole seeds unless others are named."""
+    """The labels to read. The twins take many hours, so unless seeds are named, these are the
+    seeds whose twins have all ended."""
     from ..experiments.catalogue import plan
 
-    if experiment not in _PLANNED:
+    if experiment != "twins":
         return only
     jobs = plan([experiment], "book")
     planned = {job.labels["seed"] for job in jobs}
@@ -96,7 +93,7 @@ def _on_record(experiment: str, only: dict[str, object]) -> dict[str, object]:
 def recorded(experiment: str, **only: object) -> dict[str, pd.DataFrame]:
     """The committed results of an experiment at the book's scale, or those with these labels.
 
-    Of the plan's linear runs it reads the seeds that have ended at every n and depth.
+    Of `twins` it reads the seeds whose runs have all ended.
     """
     from ..experiments.catalogue import load_results  # late: it imports every kind of job
 
