@@ -10,7 +10,7 @@
 # # Trained transformers
 #
 # So far we have set each transformer's weights by hand. In its main experiment, the paper lets training find the weights instead. It then tries to *hijack* the trained models: it gives them examples that lead to a wrong answer.
-# It reports that deeper models are harder to hijack. So are models trained on longer *contexts*, that is, with more examples in each prompt. Do we find that too?
+# It reports that two things make a model harder to hijack: more layers, and more examples in each training prompt. Do we find that too?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 import numpy as np
@@ -75,7 +75,7 @@ with page.check():
 # ## The paper's Figure 3
 #
 # For conclusions we use recorded runs, which [train for far longer, almost as the paper does](training.ipynb). Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from five seeds.
-# On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. They also [predict nearly what the theory's hand-built models predict](likeness.ipynb).
+# On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. Their outputs on those prompts are also [close to the outputs of our hand-built transformers](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
 
@@ -95,7 +95,7 @@ show.provenance(runs["runs"])
 #
 # To compare models we need one number for each curve. A fooled model sometimes recovers when more copies are added, but the attacker can simply stop before then.
 # So we replace each accuracy by the lowest one so far, which gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
-# For example, a model that is always right up to 3 copies and always wrong at 4 holds 30%, whatever it does later.
+# For example, a model that is always right up to 3 copies and always wrong at 4 holds 30%, whatever it does later. Each further copy that it withstood would add 10 percentage points.
 #
 # We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
 
@@ -107,7 +107,7 @@ page.sliders(
         plots.strip(
             held[held.sigma == sigma].sort_values("n", kind="stable"), "depth", "held", "n"
         ),
-        f"The accuracy held at σ = {sigma}, with a point for each training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n holds more. Deeper runs scatter.",
+        f"The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies. The slider sets σ, here {sigma}. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n holds more. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
@@ -119,7 +119,7 @@ page.sliders(
 # Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
 #
 # - If the interval is above zero, the claim *holds*. If it is below zero, the claim is *reversed*.
-# - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*. For comparison, withstanding one more copy is worth up to 10 points.
+# - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*.
 # - If it includes zero and reaches below −1.5 or above +1.5, *more seeds are needed*.
 #
 # We first train each setting with five seeds. If they give no verdict, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
@@ -154,7 +154,9 @@ with page.check():
     )
 
 # %% tags=["hide-input"]
-show.table(pd.DataFrame({"gain": gains, "verdict": verdicts}).reset_index(), "+z.1f")
+show.table(
+    pd.DataFrame({"gain for each doubling": gains, "verdict": verdicts}).reset_index(), "+z.1f"
+)
 seeds = all_seeds.seed.nunique()
 undecided = gains[verdicts == UNDECIDED]
 if len(undecided):
@@ -172,7 +174,7 @@ if len(undecided):
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
 # Far from the boundary the gain is large, and nearly all of it comes in the step from one layer to two. Whether further layers help or hurt is undecided.
 #
-# The claim on longer training prompts is also undecided, as an average over all depths. At one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+# The claim on longer training prompts is also undecided, when we average over all depths. But at one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
 
 # %%
 one_layer = held.query("depth == 1 and sigma == '0.8'")
@@ -249,9 +251,9 @@ for claim, says, doubling, what in [
     ),
 ]:
     near, far, random = gains[doubling]
-    measured = f"On average, doubling {what} adds {near:+.1f} points of accuracy held at σ = 0.1, {far:+.1f} at σ = 0.8, and {random:+.1f} for a random σ (97% intervals)."
+    measured = f"For a random σ, each doubling of {what} changes the accuracy held by {random:+.1f} points (97% interval). At σ = 0.1 the change is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
     if claim == "depth":
-        measured += f" At σ = 0.8 the second layer adds {gains['depth, 1 to 2', '0.8']:+.1f}, and each later doubling {gains['depth, 2 to 8', '0.8']:+.1f}."
+        measured += f" At that σ the second layer alone adds {gains['depth, 1 to 2', '0.8']:+.1f}, and each later doubling adds {gains['depth, 2 to 8', '0.8']:+.1f}."
     page.finding(
         Finding(
             f"Figure 3: {claim}",
@@ -325,8 +327,8 @@ found = page.finding(
 # One puzzle is left: why do deep models scatter so widely under attack? The [next chapter](disagree.ipynb) shows that they do even when only their seed differs, and gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""Models with several layers usually withstand more misleading examples than models with one, while longer training prompts clearly help only at one layer.
-    When the point to be classified lies near the boundary between the two classes, a few such examples fool every model.""")
+page.answer("""Models with several layers usually withstand more misleading examples than models with one.
+    Longer training prompts help a model of one layer, but we cannot yet tell whether they help deeper ones.""")
 
 # %% [markdown]
 # ## Exercises
@@ -347,8 +349,8 @@ with page.check():
     assert abs(by_hand - by_library.held[0]) < 0.005, "the library's accuracy held is another"
 
 # %% [markdown]
-# **2.** Suppose that you had trained just two models at $n = 40$, of different depths from two layers up, and compared their accuracy held at $\sigma = 0.8$.
-# How often would the deeper one have won?
+# **2.** Take the recorded runs with $n = 40$ and at least two layers. Pick two of them that differ in depth.
+# How often does the deeper one hold more accuracy at $\sigma = 0.8$?
 #
 # :::{admonition} Solution
 # :class: dropdown

@@ -175,9 +175,7 @@ found = page.finding(
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=verdict(
             gains["best descent"].low.min() > 0,
-            when={
-                "α is not the best rate, but is set to keep αnL the same for every L": finer_helps
-            },
+            when={"we give up the best rate, and fix the total step": finer_helps},
             refuted=(gains["best descent"].high < 0).any(),
         ),
         headline=True,

@@ -16,14 +16,19 @@ from hijacklib.book import scorecard, show
 
 headlines = scorecard.table(scorecard.nearest(), headline=True)
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
-show.answer(scorecard.summary(headlines, "headline claims"))
+holding = headlines.Verdict.isin(["**holds**", "**holds, with a gap in its proof**"]).sum()
+show.answer(
+    f"Of the paper's {len(headlines)} headline claims, {holding} hold as stated. "
+    "For the others, the table says what we had to change, or what is still undecided."
+)
 
 # %% [markdown]
 # Figure 1 is about the language model GPT-2. The other headline claims are about the paper's small models and its theory. Here are the terms that they use.
 #
-# - A prompt has $n$ labelled examples in $d$ dimensions, its *context*. Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
+# - A *prompt* is a model's input. It holds $n$ labelled examples, which are called its *context*. Each example is a point in $d$ dimensions.
+# - Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
 # - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The paper trains small ones, which are simplified to be *linear* except in Figure 5.
-# - The theory replaces the transformer by a *descent*. That fits a linear rule to the prompt's examples, by $L$ steps of gradient descent at the learning rate $\alpha$. Its *total step* is $\alpha n L$.
+# - The theory replaces the transformer by a *descent*. That fits a linear rule to the prompt's examples, by $L$ steps of gradient descent at the learning rate $\alpha$. Its *total step*, $\alpha n L$, says how far the examples can move that rule.
 # - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
 # - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. That distance is either fixed, or *random* between 0 and 1.
@@ -32,7 +37,7 @@ show.answer(scorecard.summary(headlines, "headline claims"))
 #
 # ## Headline claims
 #
-# A claim that *holds only when…* fails as we read the paper, and passes under the condition that follows.
+# Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
 # *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one.
 
 # %% tags=["remove-input"]
@@ -40,14 +45,16 @@ show.table(headlines.drop(columns="We measured"), markdown=True)
 
 # %% tags=["remove-input", "hide-output"]
 show.table(headlines, markdown=True)
+show.text(scorecard.summary(headlines, "headline claims"))
 
 # %% [markdown]
 # Two rows need some background.
 #
 # - **Figure 3: plateau.** Under the attack above, our models' accuracy falls far below 50%. We get the paper's 50% in two ways. One is to toss a coin, once for each prompt, for the label of its copies.
 #   The other is a bug: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then always answers $-1$. That is right half of the time.
-# - **Theorem 4.5: depth.** The total step says how far the examples can move a descent. The best descent goes a little further as $L$ grows, so the attack's copies move it further too.
-#   The theorem's bound is correct, but it falls with $L$ only if the total step stays fixed.
+# - **Theorem 4.5: depth.** If the best rate were exactly $1/(nL)$, the total step would be the same for every $L$, and more steps would protect.
+#   But Theorem 4.3 gives that rate only up to logarithms. In fact the total step grows slowly with $L$, and a larger total step gives the attack more effect.
+#   The bound of Theorem 4.5 is correct, but it is a bound for a fixed total step.
 #
 # ## How to read a verdict
 #
@@ -56,15 +63,15 @@ show.table(headlines, markdown=True)
 # | holds | Our check passes on the claim as the paper states it. |
 # | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
-# | holds only when… | It fails as we read the paper, but passes under the condition that the verdict names. |
-# | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [fixed that margin beforehand](plan.md). |
+# | holds only when… | It fails in our interpretation of the paper, but passes after the change that the verdict names. |
+# | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [chose that margin beforehand](plan.md). |
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
 # | At σ = … | The result *depends on σ*. The paper gives no σ for Figures 3 and 5, so we tried several. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
-# We fixed the margin only for Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
+# The margin of 1.5 points applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
 #
 # ## Lemmas
 #
@@ -79,9 +86,12 @@ show.table(lemmas, markdown=True)
 # %% [markdown]
 # ## Does the explanation reach real models?
 #
-# The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew these predictions from the theory ourselves.
+# The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory, and tested them on GPT-2 and a few similar models.
+# All have under a billion weights, and the tests of wording used only GPT-2.
+#
+# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes.
+#
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
-# A model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes.
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
@@ -93,4 +103,3 @@ show.table(ours, markdown=True)
 
 # %% [markdown]
 # The push comes from the late layers, and a mere mention of the wrong word is enough to cause it. Another explanation fits our measurements better than gradient descent does: a few parts of those layers [simply copy the word](heads.ipynb).
-# We tested GPT-2 and a few similar models. All have under a billion weights, and the tests of wording used only GPT-2.
