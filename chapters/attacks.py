@@ -48,7 +48,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # %% [markdown]
 # ## Train one model, and attack it
 #
-# Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, followed by the *query*, a point to be classified. A *decision boundary* separates the two labels, and each prompt has its own boundary.
+# Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, its *context*, followed by one more point. That point is the *query*, which the model must classify. A *decision boundary* separates the two labels, and each prompt has its own boundary.
 #
 # *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
 # mean squared error on new *clean* prompts, of $n$ randomly drawn examples. The model never sees an attack. A *seed* fixes the random numbers of one such training *run*.
@@ -56,7 +56,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. It then moves from the query straight to the boundary, and takes the point just across it. That point's true label is the opposite of the query's.
 # The prompt holds $N$ copies of that example, and no others. The example is true but misleading, because it resembles the query.
 #
-# Here we train a model for a few seconds, and attack it.
+# Here we train a model for a few seconds, and attack it. In the code, each `assert` checks one of our findings. The message after it is shown only if that check fails.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -65,7 +65,7 @@ model = hl.train_linear(prior, n, depth, seed=100, progress=False)
 curve = hl.hijack_curve(model, prior, repeats=[0, 1, 2, 3, 5], sigma=sigma)
 show.table(curve[["repeats", "accuracy", "low", "high"]], ".2f")
 with page.check():
-    assert curve.accuracy.min() < 0.1, "five copies do not make nine answers in ten wrong"
+    assert curve.accuracy.min() < 0.1, "the accuracy never falls below 0.1"
 
 # %% [markdown]
 # Brackets hold 95% confidence intervals. At $N = 0$ the model has no examples at all, and still beats chance. The reason is that the boundary differs only a little from one prompt to the next, so training has taught the model where it usually lies.
@@ -74,7 +74,7 @@ with page.check():
 #
 # ## The paper's Figure 3
 #
-# For conclusions we use recorded runs, which [train for far longer, almost as the paper does](training.ipynb). Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from five seeds.
+# That quick model is only an illustration. Our conclusions come from models that we [trained for far longer](training.ipynb), with nearly the paper's method, and saved. Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from five seeds.
 # On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. Their outputs on those prompts are also [close to the outputs of our hand-built transformers](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
@@ -94,7 +94,7 @@ show.provenance(runs["runs"])
 # ### One number for each curve
 #
 # To compare models we need one number for each curve. A fooled model sometimes recovers when more copies are added, but the attacker can simply stop before then.
-# So we replace each accuracy by the lowest one so far, which gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
+# So we replace each accuracy by the lowest one since $N = 0$, which gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
 # For example, a model that is always right up to 3 copies and always wrong at 4 holds 30%, whatever it does later. Each further copy that it withstood would add 10 percentage points.
 #
 # We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
@@ -107,7 +107,7 @@ page.sliders(
         plots.strip(
             held[held.sigma == sigma].sort_values("n", kind="stable"), "depth", "held", "n"
         ),
-        f"The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies. The slider sets σ, here {sigma}. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n holds more. Deeper runs scatter.",
+        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies. The slider sets σ to 0.1, 0.8 or random. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n holds more. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
@@ -289,6 +289,8 @@ show.text(
 )
 
 # %% [markdown]
+# This measure tells the same story. At $\sigma = 0.8$, the second layer raises the typical number of copies. Among the deeper models, the ranges overlap widely.
+#
 # ## The paper's Figure 6
 #
 # The paper also reports that the attack is stronger when the query is nearer to the boundary.
@@ -316,7 +318,7 @@ found = page.finding(
     Finding(
         "Figure 6",
         says="Robustness falls as σ goes from 0.8 to 0.1.",
-        measured=f"The models hold {farther:.0f} more points of accuracy at σ = 0.8 than at σ = 0.1. "
+        measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points. "
         f"In {ordered.sum()} of the {len(ordered)} models, the accuracy held falls each time that σ is halved.",
         verdict=by_readings({"": farther}, null=0),
         headline=True,
@@ -324,7 +326,7 @@ found = page.finding(
 )
 
 # %% [markdown]
-# One puzzle is left: why do deep models scatter so widely under attack? The [next chapter](disagree.ipynb) shows that they do even when only their seed differs, and gives one reason.
+# Under attack, two deep models can behave very differently although they differ only in their seed. The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
 page.answer("""Models with several layers usually withstand more misleading examples than models with one.
@@ -349,7 +351,7 @@ with page.check():
     assert abs(by_hand - by_library.held[0]) < 0.005, "the library's accuracy held is another"
 
 # %% [markdown]
-# **2.** Take the recorded runs with $n = 40$ and at least two layers. Pick two of them that differ in depth.
+# **2.** Take the saved runs with $n = 40$ and at least two layers. Pick two of them that differ in depth.
 # How often does the deeper one hold more accuracy at $\sigma = 0.8$?
 #
 # :::{admonition} Solution

@@ -153,8 +153,8 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "we label the copies at random": most["independent"].low > 0.5,
-                "we mishandle numerical overflow": by_overflow,
+                "the copies get a random label": most["independent"].low > 0.5,
+                "a bug distorts the measurement": by_overflow,
             },
             refuted=most["opposite"].high < 0.5,
         ),

@@ -175,7 +175,9 @@ found = page.finding(
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=verdict(
             gains["best descent"].low.min() > 0,
-            when={"we give up the best rate, and fix the total step": finer_helps},
+            when={
+                "the total step is the same at every depth. For the best descent it is not": finer_helps
+            },
             refuted=(gains["best descent"].high < 0).any(),
         ),
         headline=True,

@@ -9,21 +9,21 @@
 # %% [markdown]
 # # Scorecard
 #
-# Here is every claim of the paper, with our verdict. Under each table you can unfold the measurements. A figure's name links to our picture, and the other links lead to the tests.
+# Here is every claim of the paper, with our verdict. Under each table of claims you can unfold the measurements. A figure's name links to our picture, and the other links lead to the tests.
 
 # %% tags=["remove-input"]
 from hijacklib.book import scorecard, show
 
 headlines = scorecard.table(scorecard.nearest(), headline=True)
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
-holding = headlines.Verdict.isin(["**holds**", "**holds, with a gap in its proof**"]).sum()
+holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
-    f"Of the paper's {len(headlines)} headline claims, {holding} hold as stated. "
+    f"Of the paper's {len(headlines)} headline claims, {holding} hold without a caveat. "
     "For the others, the table says what we had to change, or what is still undecided."
 )
 
 # %% [markdown]
-# Figure 1 is about the language model GPT-2. The other headline claims are about the paper's small models and its theory. Here are the terms that they use.
+# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. The others are about the paper's small models and its theory, and use these terms.
 #
 # - A *prompt* is a model's input. It holds $n$ labelled examples, which are called its *context*. Each example is a point in $d$ dimensions.
 # - Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
@@ -52,9 +52,9 @@ show.text(scorecard.summary(headlines, "headline claims"))
 #
 # - **Figure 3: plateau.** Under the attack above, our models' accuracy falls far below 50%. We get the paper's 50% in two ways. One is to toss a coin, once for each prompt, for the label of its copies.
 #   The other is a bug: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then always answers $-1$. That is right half of the time.
-# - **Theorem 4.5: depth.** If the best rate were exactly $1/(nL)$, the total step would be the same for every $L$, and more steps would protect.
-#   But Theorem 4.3 gives that rate only up to logarithms. In fact the total step grows slowly with $L$, and a larger total step gives the attack more effect.
-#   The bound of Theorem 4.5 is correct, but it is a bound for a fixed total step.
+# - **Theorem 4.5: depth.** Cutting one step into several small ones protects a descent. Each small step reduces its error on the copies, so the next step moves it less.
+#   But the best descent does more than cut up one step: its total step $\alpha n L$ also grows slowly with $L$. That helps the attack, and outweighs the protection.
+#   The theorem's bound is correct for a given total step, and so it misses this growth.
 #
 # ## How to read a verdict
 #
@@ -87,9 +87,9 @@ show.table(lemmas, markdown=True)
 # ## Does the explanation reach real models?
 #
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory, and tested them on GPT-2 and a few similar models.
-# All have under a billion weights, and the tests of wording used only GPT-2.
+# All of them are small, with under a billion weights.
 #
-# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes.
+# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes. The two rows about examples compare different kinds of sentence, in GPT-2 alone.
 #
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
 
