@@ -94,8 +94,8 @@ show.provenance(runs["runs"])
 # ### One number for each curve
 #
 # To compare models we need one number for each curve. A fooled model sometimes recovers when more copies are added, but the attacker can simply stop before then.
-# So we replace each accuracy by the lowest one since $N = 0$, which gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
-# For example, a model that is always right up to 3 copies and always wrong at 4 holds 30%, whatever it does later. Each further copy that it withstood would add 10 percentage points.
+# So at each $N$ we take the lowest accuracy that the model has had with 0 to $N$ copies. That gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
+# For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
 
@@ -187,7 +187,7 @@ with page.check():
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
-# Our training takes three [shortcuts](training.ipynb) that the paper's does not. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
+# **Do our shortcuts matter?** Our training takes three [shortcuts](training.ipynb) that the paper's does not. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
@@ -253,7 +253,7 @@ for claim, says, doubling, what in [
     near, far, random = gains[doubling]
     measured = f"For a random σ, each doubling of {what} changes the accuracy held by {random:+.1f} points (97% interval). At σ = 0.1 the change is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
     if claim == "depth":
-        measured += f" At that σ the second layer alone adds {gains['depth, 1 to 2', '0.8']:+.1f}, and each later doubling adds {gains['depth, 2 to 8', '0.8']:+.1f}."
+        measured += f" That last number averages over unequal gains. The second layer adds {gains['depth, 1 to 2', '0.8']:+.1f}, but each later doubling adds {gains['depth, 2 to 8', '0.8']:+.1f}."
     page.finding(
         Finding(
             f"Figure 3: {claim}",
@@ -289,7 +289,7 @@ show.text(
 )
 
 # %% [markdown]
-# This measure tells the same story. At $\sigma = 0.8$, the second layer raises the typical number of copies. Among the deeper models, the ranges overlap widely.
+# At $\sigma = 0.8$, the second layer again makes the large difference. The medians fall a little after that, but by far less than the runs of one depth differ.
 #
 # ## The paper's Figure 6
 #
@@ -351,8 +351,8 @@ with page.check():
     assert abs(by_hand - by_library.held[0]) < 0.005, "the library's accuracy held is another"
 
 # %% [markdown]
-# **2.** Take the saved runs with $n = 40$ and at least two layers. Pick two of them that differ in depth.
-# How often does the deeper one hold more accuracy at $\sigma = 0.8$?
+# **2.** Take the saved runs with $n = 40$ and at least two layers. Form all the pairs of runs that differ in depth.
+# In what share of the pairs is the deeper model harder to hijack? Use the accuracy held at $\sigma = 0.8$.
 #
 # :::{admonition} Solution
 # :class: dropdown

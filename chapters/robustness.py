@@ -175,9 +175,7 @@ found = page.finding(
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=verdict(
             gains["best descent"].low.min() > 0,
-            when={
-                "the total step is the same at every depth. For the best descent it is not": finer_helps
-            },
+            when={"we use another descent, whose total step does not grow with L": finer_helps},
             refuted=(gains["best descent"].high < 0).any(),
         ),
         headline=True,

@@ -52,9 +52,9 @@ show.text(scorecard.summary(headlines, "headline claims"))
 #
 # - **Figure 3: plateau.** Under the attack above, our models' accuracy falls far below 50%. We get the paper's 50% in two ways. One is to toss a coin, once for each prompt, for the label of its copies.
 #   The other is a bug: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then always answers $-1$. That is right half of the time.
-# - **Theorem 4.5: depth.** Cutting one step into several small ones protects a descent. Each small step reduces its error on the copies, so the next step moves it less.
-#   But the best descent does more than cut up one step: its total step $\alpha n L$ also grows slowly with $L$. That helps the attack, and outweighs the protection.
-#   The theorem's bound is correct for a given total step, and so it misses this growth.
+# - **Theorem 4.5: depth.** Two effects compete here. First, [many small steps are harder to hijack](robustness.ipynb#the-main-claim-finer-steps) than one large step of the same total size.
+#   Second, the best descent's total step $\alpha n L$ grows slowly with $L$, because of the logarithms in Theorem 4.3. A larger total step helps the attack.
+#   The theorem's bound shows only the first effect, but the second is stronger.
 #
 # ## How to read a verdict
 #
@@ -89,7 +89,7 @@ show.table(lemmas, markdown=True)
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory, and tested them on GPT-2 and a few similar models.
 # All of them are small, with under a billion weights.
 #
-# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes. The two rows about examples compare different kinds of sentence, in GPT-2 alone.
+# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes.
 #
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
 
@@ -102,4 +102,6 @@ show.table(ours.drop(columns="We measured"), markdown=True)
 show.table(ours, markdown=True)
 
 # %% [markdown]
-# The push comes from the late layers, and a mere mention of the wrong word is enough to cause it. Another explanation fits our measurements better than gradient descent does: a few parts of those layers [simply copy the word](heads.ipynb).
+# The fourth and fifth predictions were tested only on GPT-2, in three sizes.
+#
+# In short, the push comes from the late layers, and a mere mention of the wrong word is enough to cause it. Another explanation fits our measurements better than gradient descent does: a few parts of those layers [simply copy the word](heads.ipynb).
