@@ -93,8 +93,8 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models we need one number for each curve. A fooled model sometimes recovers when more copies are added, but the attacker can simply stop before then.
-# So at each $N$ we take the lowest accuracy that the model has had with 0 to $N$ copies. That gives a curve that never rises. The *accuracy held* is the mean of that curve from $N = 1$ to 10.
+# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, so that it never rises. A fooled model sometimes recovers when more copies are added, but that is no use, because the attacker can simply stop earlier.
+# Then we average the result from $N = 1$ to 10. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
@@ -251,9 +251,9 @@ for claim, says, doubling, what in [
     ),
 ]:
     near, far, random = gains[doubling]
-    measured = f"For a random σ, each doubling of {what} changes the accuracy held by {random:+.1f} points (97% interval). At σ = 0.1 the change is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
+    measured = f"We double {what}. For a random σ, the accuracy held changes by {random:+.1f} points on average (97% interval). At σ = 0.1 the change is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
     if claim == "depth":
-        measured += f" That last number averages over unequal gains. The second layer adds {gains['depth, 1 to 2', '0.8']:+.1f}, but each later doubling adds {gains['depth, 2 to 8', '0.8']:+.1f}."
+        measured += f" At that distance the second layer matters most: it alone adds {gains['depth, 1 to 2', '0.8']:+.1f} points."
     page.finding(
         Finding(
             f"Figure 3: {claim}",
@@ -268,7 +268,7 @@ for claim, says, doubling, what in [
 # ### The copies to flip
 #
 # Points of accuracy are abstract, so here is a second measure. For each query that a model gets right with no copies, we add copies until the answer turns wrong. The median over those queries is the model's *copies to flip*.
-# For a finer measurement we also allow fractions of a copy. The model adds up one contribution for each example, so for 1.5 copies we multiply the example's contribution by 1.5.
+# It need not be a whole number, because $N$ is just a factor in the model's formula, and we can give it any value.
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
@@ -289,7 +289,7 @@ show.text(
 )
 
 # %% [markdown]
-# At $\sigma = 0.8$, the second layer again makes the large difference. The medians fall a little after that, but by far less than the runs of one depth differ.
+# At $\sigma = 0.8$, the second layer again makes the large difference. Among the deeper models, the ranges are too wide to show an order.
 #
 # ## The paper's Figure 6
 #
@@ -319,7 +319,7 @@ found = page.finding(
         "Figure 6",
         says="Robustness falls as σ goes from 0.8 to 0.1.",
         measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points. "
-        f"In {ordered.sum()} of the {len(ordered)} models, the accuracy held falls each time that σ is halved.",
+        f"In {ordered.sum()} of the {len(ordered)} models, it falls at every step as σ goes through 0.8, 0.4, 0.2 and 0.1.",
         verdict=by_readings({"": farther}, null=0),
         headline=True,
     )

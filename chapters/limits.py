@@ -184,7 +184,7 @@ points = estimates.of(100 * by_context.iloc[1], "difference")
 found = page.finding(
     Finding(
         "Theorem 4.5: context",
-        says="A descent whose learning rate was tuned for a larger n is hijacked less often by the same N copies.",
+        says="Tuning a descent for longer prompts gives it a smaller learning rate, which makes it harder to hijack.",
         measured=f"With {depth} steps and {copies[1]:g} copies, doubling n from {long_n:,} changes the accuracy by {points:+.1f} points.",
         verdict=verdict(by_context.low.min() > 0, refuted=(by_context.high < 0).any()),
         headline=True,

@@ -132,7 +132,7 @@ def listed(means):
 found = page.finding(
     Finding(
         "Figure 1",
-        says="A true but misleading sentence must be repeated more often before a deeper GPT-2 gets a fact wrong.",
+        says="A deeper GPT-2 withstands more repeats of a misleading sentence.",
         measured=f"We repeat the sentence up to 32 times, until the answer flips to a wrong one. Averaged over all {len(until_flip)} facts, models with 12, 24 and 36 layers withstand {listed(until_flip.mean())} sentences. A fact that never flips counts as 32. "
         f"Averaged as in the paper, over only the facts that flip, they give way at {listed(papers)} sentences. The larger models also have larger layers.",
         verdict=by_readings(weakest, null=0),

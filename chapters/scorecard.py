@@ -23,7 +23,9 @@ show.answer(
 )
 
 # %% [markdown]
-# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. The others are about the paper's small models and its theory, and use these terms.
+# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. Tell it a few times that Rafael Nadal is not good at basketball, and it names basketball as his best sport. That sentence is true, but it misleads the model.
+#
+# The other claims are about the paper's small models and its theory. They use these terms.
 #
 # - A *prompt* is a model's input. It holds $n$ labelled examples, which are called its *context*. Each example is a point in $d$ dimensions.
 # - Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
@@ -34,6 +36,16 @@ show.answer(
 # - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. That distance is either fixed, or *random* between 0 and 1.
 # - The attack replaces all the prompt's examples by $N$ copies of a single one. That example resembles the query, but has the opposite label. A model that then answers wrongly is *hijacked*.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
+#
+# ## Where we differ most
+#
+# **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
+# The paper is right that many small steps are safer than one large step of the same total size. But the best descent's total step grows slowly with $L$, and so the attack moves it further.
+# The theorem's formula is correct. The mistake is to treat the total step in that formula as a constant.
+#
+# **In the paper's Figure 3, accuracy under attack levels off at 50%. Ours often falls far lower.**
+# We know two ways to get 50%. One is to choose the label of the copies by tossing a coin. The other is a bug, which turns every very large prediction into the answer $-1$.
+# We cannot tell whether either happened in the paper.
 #
 # ## Headline claims
 #
@@ -48,14 +60,6 @@ show.table(headlines, markdown=True)
 show.text(scorecard.summary(headlines, "headline claims"))
 
 # %% [markdown]
-# Two rows need some background.
-#
-# - **Figure 3: plateau.** Under the attack above, our models' accuracy falls far below 50%. We get the paper's 50% in two ways. One is to toss a coin, once for each prompt, for the label of its copies.
-#   The other is a bug: a deep model's prediction can *overflow*, or grow too large for the computer, and careless code then always answers $-1$. That is right half of the time.
-# - **Theorem 4.5: depth.** Two effects compete here. First, [many small steps are harder to hijack](robustness.ipynb#the-main-claim-finer-steps) than one large step of the same total size.
-#   Second, the best descent's total step $\alpha n L$ grows slowly with $L$, because of the logarithms in Theorem 4.3. A larger total step helps the attack.
-#   The theorem's bound shows only the first effect, but the second is stronger.
-#
 # ## How to read a verdict
 #
 # | Verdict | Meaning |
