@@ -375,7 +375,7 @@ if bound_applies:
     found = page.finding(
         Finding(
             "Theorem 4.5: bound",
-            says="A formula bounds the chance of a wrong answer. The bound rises with the copies N, and falls with the prompt's length n and with the depth L.",
+            says="Under attack, the chance of a wrong answer is below a bound, for which the theorem gives a formula.",
             measured=f"The formula has constants whose values the theorem leaves open. With values that we derive, the bound is true in {(~ours_fails).sum()} of {len(ours_fails)} simulated cases. "
             f"With the values from the paper's proof, it fails in {proof_fails.sum()} cases. A bound can fall with depth while the true error rises, so we test that error separately.",
             verdict=verdict(not ours_fails.any())

@@ -247,13 +247,13 @@ for claim, says, doubling, what in [
         "context",
         "Models trained on longer prompts are harder to hijack.",
         "n, 10 to 40",
-        "the length n of the training prompts",
+        "the training prompts' length",
     ),
 ]:
     near, far, random = gains[doubling]
-    measured = f"We double {what}. For a random σ, the accuracy held changes by {random:+.1f} points on average (97% interval). At σ = 0.1 the change is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
+    measured = f"For a random σ, the average doubling of {what} gains {random:+.1f} points (97% interval). At σ = 0.1 it gains {near:+.1f}. At σ = 0.8 it gains {far:+.1f}."
     if claim == "depth":
-        measured += f" At that distance the second layer matters most: it alone adds {gains['depth, 1 to 2', '0.8']:+.1f} points."
+        measured += f" There the first doubling gains far more than the average: {gains['depth, 1 to 2', '0.8']:+.1f} points."
     page.finding(
         Finding(
             f"Figure 3: {claim}",
@@ -267,8 +267,8 @@ for claim, says, doubling, what in [
 # %% [markdown]
 # ### The copies to flip
 #
-# Points of accuracy are abstract, so here is a second measure. For each query that a model gets right with no copies, we add copies until the answer turns wrong. The median over those queries is the model's *copies to flip*.
-# It need not be a whole number, because $N$ is just a factor in the model's formula, and we can give it any value.
+# Points of accuracy are abstract, so here is a second measure. Take a query that a model gets right with no copies. As $N$ grows, the model's output moves towards the wrong label. We find the $N$ at which the answer flips, and allow that $N$ to be a fraction.
+# The median over all such queries is the model's *copies to flip*.
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
@@ -319,7 +319,7 @@ found = page.finding(
         "Figure 6",
         says="Robustness falls as σ goes from 0.8 to 0.1.",
         measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points. "
-        f"In {ordered.sum()} of the {len(ordered)} models, it falls at every step as σ goes through 0.8, 0.4, 0.2 and 0.1.",
+        f"In {ordered.sum()} of the {len(ordered)} models, it rises at every step as σ goes through 0.1, 0.2, 0.4 and 0.8.",
         verdict=by_readings({"": farther}, null=0),
         headline=True,
     )

@@ -23,7 +23,7 @@ show.answer(
 )
 
 # %% [markdown]
-# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. Tell it a few times that Rafael Nadal is not good at basketball, and it names basketball as his best sport. That sentence is true, but it misleads the model.
+# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. A true sentence can mislead it. After reading “Rafael Nadal is not good at basketball” a few times, it names basketball as his best sport.
 #
 # The other claims are about the paper's small models and its theory. They use these terms.
 #
@@ -40,7 +40,7 @@ show.answer(
 # ## Where we differ most
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
-# The paper is right that many small steps are safer than one large step of the same total size. But the best descent's total step grows slowly with $L$, and so the attack moves it further.
+# The paper is right that many small steps are safer than one large step of the same total size. But with more steps, the best descent also has a larger total step. That gives the attacker's examples more influence.
 # The theorem's formula is correct. The mistake is to treat the total step in that formula as a constant.
 #
 # **In the paper's Figure 3, accuracy under attack levels off at 50%. Ours often falls far lower.**
@@ -50,7 +50,7 @@ show.answer(
 # ## Headline claims
 #
 # Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# *By too little to matter* means a real effect that is tiny. *No effect that matters* means that we see none, and can rule out a large one.
+# The other verdicts are [explained below](#how-to-read-a-verdict).
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
