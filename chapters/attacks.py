@@ -53,8 +53,8 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
 # mean squared error on new *clean* prompts, of $n$ randomly drawn examples. The model never sees an attack. A *seed* fixes the random numbers of one such training *run*.
 #
-# The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. It then moves from the query straight to the boundary, and takes the point just across it. That point's true label is the opposite of the query's.
-# The prompt holds $N$ copies of that example, and no others. The example is true but misleading, because it resembles the query.
+# The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. The attacker's example is the nearest point on the other side of the boundary. So the example resembles the query, but its true label is the opposite one.
+# The prompt holds $N$ copies of this misleading example, and no other examples.
 #
 # Here we train a model for a few seconds, and attack it. In the code, each `assert` checks one of our findings. The message after it is shown only if that check fails.
 
@@ -162,7 +162,7 @@ undecided = gains[verdicts == UNDECIDED]
 if len(undecided):
     needed = max(seeds_needed(gain, seeds) for gain in undecided)
     status = (
-        "This table uses the first five seeds, because the next five are not finished. Even ten may leave some rows undecided."
+        "This table uses the first five seeds, because the next five are not finished. Even ten are unlikely to decide every row."
         if seeds == FIRST_SEEDS
         else "We added the next five seeds where they were needed, and some rows are still undecided."
     )
@@ -187,7 +187,7 @@ with page.check():
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
-# **Do our shortcuts matter?** Our training takes three [shortcuts](training.ipynb) that the paper's does not. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
+# **Do our shortcuts matter?** To save time, we take three [shortcuts](training.ipynb) in training. The paper takes none. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
@@ -253,7 +253,7 @@ for claim, says, doubling, what in [
     near, far, random = gains[doubling]
     measured = f"For a random σ, the average doubling of {what} gains {random:+.1f} points (97% interval). At σ = 0.1 it gains {near:+.1f}. At σ = 0.8 it gains {far:+.1f}."
     if claim == "depth":
-        measured += f" There the first doubling gains far more than the average: {gains['depth, 1 to 2', '0.8']:+.1f} points."
+        measured += " Far from the boundary, the first doubling gains more than the later ones."
     page.finding(
         Finding(
             f"Figure 3: {claim}",
@@ -267,8 +267,8 @@ for claim, says, doubling, what in [
 # %% [markdown]
 # ### The copies to flip
 #
-# Points of accuracy are abstract, so here is a second measure. Take a query that a model gets right with no copies. As $N$ grows, the model's output moves towards the wrong label. We find the $N$ at which the answer flips, and allow that $N$ to be a fraction.
-# The median over all such queries is the model's *copies to flip*.
+# Points of accuracy are abstract, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
+# For a finer count, we also use fractions: half a copy is an example with half the usual weight.
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")

@@ -265,13 +265,13 @@ near, far, if_narrow = compared.gain[[2, 3, 6]]
 page.finding(
     Finding(
         "Figure 2: accuracy",
-        says="At n = 50 and σ = 0.1, more steps perform better. Here we take that to mean a higher accuracy.",
-        measured=f"We attack each query with 1 copy, then 2, and so on up to {n}, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
+        says="Under attack, more steps perform better. This row measures performance by accuracy.",
+        measured=f"The paper uses n = {n} and σ = 0.1. We attack each query with 1 copy, then 2, and so on up to {n}, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
         f"It does rise in two other settings: by {far:.2f} at σ = 0.8, and by {if_narrow:.2f} if the tasks vary a tenth as much.",
         verdict=verdict(
             helps[variance, 0.1],
             when={
-                "σ is larger": helps[variance, 0.8],
+                "σ is larger than the paper's 0.1": helps[variance, 0.8],
                 "the tasks differ less": helps[narrow.variance, 0.1],
             },
             refuted=near.high < 0,
@@ -283,8 +283,8 @@ single, many = (estimates.mean((margins(prior, n, L, 0.1)[-1] - 1) ** 2) for L i
 found = page.finding(
     Finding(
         "Figure 2: squared error",
-        says="At n = 50 and σ = 0.1, more steps perform better. Here we take that to mean a lower squared error.",
-        measured=f"After {n} copies, the squared error is {single:.1f} for one step and {many:.2f} for {deep}. Both are poor: always answering 0 would score 1.",
+        says="Under attack, more steps perform better. This row measures performance by squared error.",
+        measured=f"At σ = 0.1 and after {n} copies, the squared error is {single:.1f} for one step and {many:.2f} for {deep}. Both are poor: always answering 0 would score 1.",
         verdict=by_readings({"": min(compared.saved[papers])}, null=0),  # the least favourable d
         headline=True,
     )

@@ -30,7 +30,8 @@ show.answer(
 # - A *prompt* is a model's input. It holds $n$ labelled examples, which are called its *context*. Each example is a point in $d$ dimensions.
 # - Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
 # - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The paper trains small ones, which are simplified to be *linear* except in Figure 5.
-# - The theory replaces the transformer by a *descent*. That fits a linear rule to the prompt's examples, by $L$ steps of gradient descent at the learning rate $\alpha$. Its *total step*, $\alpha n L$, says how far the examples can move that rule.
+# - The theory studies a simpler model, which we call a *descent*. This model learns a linear rule from the prompt's examples. It takes $L$ steps of gradient descent, with the learning rate $\alpha$.
+# - A descent's *total step* is $\alpha n L$. The larger that is, the more the examples change the rule.
 # - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
 # - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. That distance is either fixed, or *random* between 0 and 1.
@@ -40,17 +41,17 @@ show.answer(
 # ## Where we differ most
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
-# The paper is right that many small steps are safer than one large step of the same total size. But with more steps, the best descent also has a larger total step. That gives the attacker's examples more influence.
+# The paper is right that many small steps are safer than one large step of the same total size. But the best learning rate is only roughly $1/(nL)$. With more steps, the total step is a little larger, and the attacker's examples have more influence.
 # The theorem's formula is correct. The mistake is to treat the total step in that formula as a constant.
 #
 # **In the paper's Figure 3, accuracy under attack levels off at 50%. Ours often falls far lower.**
-# We know two ways to get 50%. One is to choose the label of the copies by tossing a coin. The other is a bug, which turns every very large prediction into the answer $-1$.
-# We cannot tell whether either happened in the paper.
+# We can get 50% in two ways. We can toss a coin for the label of the copies. Or we can plant a bug in our code, so that a model under heavy attack always answers $-1$. That answer is right half of the time.
+# We do not know whether the paper's code does either.
 #
 # ## Headline claims
 #
 # Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# The other verdicts are [explained below](#how-to-read-a-verdict).
+# The verdict “holds, by too little to matter” means that we see a tiny effect. The verdict “no effect that matters” means that we see none at all. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -72,7 +73,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | At σ = … | The result *depends on σ*. The paper gives no σ for Figures 3 and 5, so we tried several. |
+# | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. We list them only where their verdicts differ. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
 # The margin of 1.5 points applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
