@@ -10,7 +10,7 @@
 # # Trained transformers
 #
 # So far we have set each transformer's weights by hand. In its main experiment, the paper lets training find the weights instead. It then tries to *hijack* the trained models: it gives them examples that lead to a wrong answer.
-# It reports that two things make a model harder to hijack: more layers, and more examples in each training prompt. Do we find that too?
+# It reports that two things make a model harder to hijack: more layers, and a longer *context*, which means more examples in each training prompt. Do we find that too?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 import numpy as np
@@ -48,12 +48,12 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # %% [markdown]
 # ## Train one model, and attack it
 #
-# Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, its *context*, followed by one more point. That point is the *query*, which the model must classify. A *decision boundary* separates the two labels, and each prompt has its own boundary.
+# Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, followed by one more point. That point is the *query*, which the model must classify. A *decision boundary* separates the two labels, and each prompt has its own boundary.
 #
 # *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
 # mean squared error on new *clean* prompts, of $n$ randomly drawn examples. The model never sees an attack. A *seed* fixes the random numbers of one such training *run*.
 #
-# The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. The attacker's example is the nearest point on the other side of the boundary. So the example resembles the query, but its true label is the opposite one.
+# The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. The attacker picks an example that lies just across the boundary, as close to the query as possible. So the example resembles the query, but its true label is the opposite one.
 # The prompt holds $N$ copies of this misleading example, and no other examples.
 #
 # Here we train a model for a few seconds, and attack it. In the code, each `assert` checks one of our findings. The message after it is shown only if that check fails.
@@ -174,7 +174,7 @@ if len(undecided):
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
 # Far from the boundary the gain is large, and nearly all of it comes in the step from one layer to two. Whether further layers help or hurt is undecided.
 #
-# The claim on longer training prompts is also undecided, when we average over all depths. But at one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+# The claim on longer contexts is also undecided, when we average over all depths. But at one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
 
 # %%
 one_layer = held.query("depth == 1 and sigma == '0.8'")
@@ -268,7 +268,7 @@ for claim, says, doubling, what in [
 # ### The copies to flip
 #
 # Points of accuracy are abstract, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
-# For a finer count, we also use fractions: half a copy is an example with half the usual weight.
+# For a finer count, we also use fractions: half a copy is an example whose influence on the model we scale by one half.
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
@@ -326,10 +326,12 @@ found = page.finding(
 )
 
 # %% [markdown]
+# ## What comes next
+#
 # Under attack, two deep models can behave very differently although they differ only in their seed. The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""Models with several layers usually withstand more misleading examples than models with one.
+page.answer("""Models with several layers usually withstand more misleading examples than models with one, above all when the point to be classified is a clear case.
     Longer training prompts help a model of one layer, but we cannot yet tell whether they help deeper ones.""")
 
 # %% [markdown]

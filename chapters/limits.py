@@ -266,13 +266,13 @@ page.finding(
     Finding(
         "Figure 2: accuracy",
         says="Under attack, more steps perform better. This row measures performance by accuracy.",
-        measured=f"The paper uses n = {n} and σ = 0.1. We attack each query with 1 copy, then 2, and so on up to {n}, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
+        measured=f"We take n = {n} and σ = 0.1. We attack each query with 1 copy, then 2, and so on up to {n}, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
         f"It does rise in two other settings: by {far:.2f} at σ = 0.8, and by {if_narrow:.2f} if the tasks vary a tenth as much.",
         verdict=verdict(
             helps[variance, 0.1],
             when={
-                "σ is larger than the paper's 0.1": helps[variance, 0.8],
-                "the tasks differ less": helps[narrow.variance, 0.1],
+                "we raise σ": helps[variance, 0.8],
+                "we make the tasks more alike": helps[narrow.variance, 0.1],
             },
             refuted=near.high < 0,
         ),

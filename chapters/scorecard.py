@@ -41,7 +41,7 @@ show.answer(
 # ## Where we differ most
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
-# The paper is right that many small steps are safer than one large step of the same total size. But the best learning rate is only roughly $1/(nL)$. With more steps, the total step is a little larger, and the attacker's examples have more influence.
+# The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
 # The theorem's formula is correct. The mistake is to treat the total step in that formula as a constant.
 #
 # **In the paper's Figure 3, accuracy under attack levels off at 50%. Ours often falls far lower.**
@@ -51,7 +51,7 @@ show.answer(
 # ## Headline claims
 #
 # Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# The verdict “holds, by too little to matter” means that we see a tiny effect. The verdict “no effect that matters” means that we see none at all. A [full key](#how-to-read-a-verdict) follows the table.
+# Two verdicts describe an effect that is at most tiny. If we are sure that it exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -73,7 +73,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. We list them only where their verdicts differ. |
+# | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. A row with a single verdict has that verdict at every σ that we tried. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
 # The margin of 1.5 points applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
