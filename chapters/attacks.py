@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, so that it never rises. A fooled model sometimes recovers when more copies are added, but that is no use, because the attacker can simply stop earlier.
+# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, starting at $N = 0$, so that it never rises. A fooled model sometimes recovers when more copies are added, but that is no use, because the attacker can simply stop earlier.
 # Then we average the result from $N = 1$ to 10. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
@@ -107,7 +107,7 @@ page.sliders(
         plots.strip(
             held[held.sigma == sigma].sort_values("n", kind="stable"), "depth", "held", "n"
         ),
-        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies. The slider sets σ to 0.1, 0.8 or random. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n holds more. Deeper runs scatter.",
+        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies. The slider sets σ to 0.1, 0.8 or random. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n does better. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
@@ -126,7 +126,7 @@ page.sliders(
 
 # %% tags=["hide-input"]
 batches = [runs, recorded("doubled")] if _has_ended("doubled") else [runs]
-all_seeds = held_in_points(pd.concat([batch["held"] for batch in batches], ignore_index=True))
+finished = held_in_points(pd.concat([batch["held"] for batch in batches], ignore_index=True))
 
 
 # %%
@@ -144,7 +144,7 @@ def gains_in(held, without=()):
     return pd.Series(gains).rename_axis(["doubling", "sigma"]).sort_index()
 
 
-gains = gains_in(all_seeds)
+gains = gains_in(finished)
 verdicts = gains.map(decide)
 with page.check():
     assert gains["depth, 1 to 8", "0.8"].low > 0, "depth does not protect at σ = 0.8"
@@ -157,7 +157,7 @@ with page.check():
 show.table(
     pd.DataFrame({"gain for each doubling": gains, "verdict": verdicts}).reset_index(), "+z.1f"
 )
-seeds = all_seeds.seed.nunique()
+seeds = finished.seed.nunique()
 undecided = gains[verdicts == UNDECIDED]
 if len(undecided):
     needed = max(seeds_needed(gain, seeds) for gain in undecided)
@@ -172,7 +172,7 @@ if len(undecided):
 
 # %% [markdown]
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
-# Far from the boundary the gain is large, and nearly all of it comes in the step from one layer to two. Whether further layers help or hurt is undecided.
+# Far from the boundary, depth helps much more. Nearly all of that help comes from the second layer. Whether further layers help or hurt is undecided.
 #
 # The claim on longer contexts is also undecided, when we average over all depths. But at one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
 
@@ -198,17 +198,17 @@ shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
         "We draw the training prompts in a cheaper way.",
         "with the paper's prompts",
-        gains_in(as_if_unshared(all_seeds, twins)),
+        gains_in(as_if_unshared(finished, twins)),
     ),
     (
         "When a run's numbers overflow, we restart it from a slightly earlier point.",
         "if we leave out the restarted runs",
-        gains_in(all_seeds, without=restarted),
+        gains_in(finished, without=restarted),
     ),
     (
         "We stop training earlier than the paper does.",
         "with all the paper's steps",
-        gains_in(as_if_unstopped(all_seeds, twins)) if has_long_twin else None,
+        gains_in(as_if_unstopped(finished, twins)) if has_long_twin else None,
     ),
 ]
 subjects = {
@@ -268,7 +268,12 @@ for claim, says, doubling, what in [
 # ### The copies to flip
 #
 # Points of accuracy are abstract, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
-# For a finer count, we also use fractions: half a copy is an example whose influence on the model we scale by one half.
+#
+# :::{admonition} Why the counts are not whole numbers
+# :class: dropdown
+# Each layer of a linear transformer sees the examples only through a sum, which has one term for each example. With $N$ copies, that sum is $N$ times one term.
+# So we can compute the model's output at $N = 1.5$, although no prompt has one and a half examples. That gives a finer measurement.
+# :::
 
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")

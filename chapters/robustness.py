@@ -167,17 +167,21 @@ points = pd.DataFrame({"repeats": copies} | {rule: in_points(x) for rule, x in g
 show.table(points, "+.1f")
 N, finer, further = points.iloc[1]
 finer_helps = gains["fixed total step"].low.min() > 0
+if finer_helps and gains["best descent"].high.max() < 0:
+    outcome = "reversed. More steps help only if their total size stays the same"
+else:
+    outcome = verdict(
+        gains["best descent"].low.min() > 0,
+        when={"we keep the total step the same": finer_helps},
+        refuted=(gains["best descent"].high < 0).any(),
+    )
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="For N up to n/d, more steps make the best descent harder to hijack.",
+        says="More steps make the best descent harder to hijack, in attacks of up to n/d copies.",
         measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
-        verdict=verdict(
-            gains["best descent"].low.min() > 0,
-            when={"we use another descent, whose total step does not grow with L": finer_helps},
-            refuted=(gains["best descent"].high < 0).any(),
-        ),
+        verdict=outcome,
         headline=True,
     )
 )

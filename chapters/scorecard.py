@@ -19,7 +19,7 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"Of the paper's {len(headlines)} headline claims, {holding} hold without a caveat. "
-    "For the others, the table says what we had to change, or what is still undecided."
+    "The others fail, need a condition, or are still undecided."
 )
 
 # %% [markdown]
@@ -42,16 +42,16 @@ show.answer(
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The theorem's formula is correct. The mistake is to treat the total step in that formula as a constant.
+# The paper's argument overlooks this growth.
 #
-# **In the paper's Figure 3, accuracy under attack levels off at 50%. Ours often falls far lower.**
+# **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
 # We can get 50% in two ways. We can toss a coin for the label of the copies. Or we can plant a bug in our code, so that a model under heavy attack always answers $-1$. That answer is right half of the time.
 # We do not know whether the paper's code does either.
 #
 # ## Headline claims
 #
 # Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# Two verdicts describe an effect that is at most tiny. If we are sure that it exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
+# Sometimes the effect that we measure is tiny. If we are sure that it exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -73,7 +73,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. A row with a single verdict has that verdict at every σ that we tried. |
+# | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. We name σ only if the verdict depends on it. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
 # The margin of 1.5 points applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
