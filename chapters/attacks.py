@@ -56,7 +56,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 # The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. The attacker picks an example that lies just across the boundary, as close to the query as possible. So the example resembles the query, but its true label is the opposite one.
 # The prompt holds $N$ copies of this misleading example, and no other examples.
 #
-# Here we train a model for a few seconds, and attack it. In the code, each `assert` checks one of our findings. The message after it is shown only if that check fails.
+# Here we train a model for a few seconds, and attack it. In the code, each `assert` checks one of our findings.
 
 # %% tags=["nbval-ignore-output"]
 prior = hl.Prior(d, variance)
@@ -65,7 +65,7 @@ model = hl.train_linear(prior, n, depth, seed=100, progress=False)
 curve = hl.hijack_curve(model, prior, repeats=[0, 1, 2, 3, 5], sigma=sigma)
 show.table(curve[["repeats", "accuracy", "low", "high"]], ".2f")
 with page.check():
-    assert curve.accuracy.min() < 0.1, "the accuracy never falls below 0.1"
+    assert curve.accuracy.min() < 0.1, "expected the accuracy to fall below 0.1"
 
 # %% [markdown]
 # Brackets hold 95% confidence intervals. At $N = 0$ the model has no examples at all, and still beats chance. The reason is that the boundary differs only a little from one prompt to the next, so training has taught the model where it usually lies.
@@ -87,7 +87,7 @@ show.provenance(runs["runs"])
 
 # %% [markdown]
 # The dashed line is an [ideal learner](yardsticks.ipynb#the-bayes-learner): no learner is more accurate on clean prompts. It does not suspect an attack, and a repeated example tells it nothing new.
-# At $\sigma = 0.1$ the misleading example is very near the query. In clean prompts such close neighbours nearly always share a label, so one copy fools even this learner. At $\sigma = 0.8$ it is almost never fooled.
+# At $\sigma = 0.1$ the misleading example is very near the query. In clean prompts, two such close points nearly always have the same label. So the ideal learner gives the query the example's label, and is wrong. At $\sigma = 0.8$ it is almost never fooled.
 #
 # In the paper, the transformers' accuracy levels off at 50% as copies are added. Ours often falls far lower, and [another chapter](plateau.ipynb) looks for the reason.
 #
@@ -107,7 +107,7 @@ page.sliders(
         plots.strip(
             held[held.sigma == sigma].sort_values("n", kind="stable"), "depth", "held", "n"
         ),
-        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies. The slider sets σ to 0.1, 0.8 or random. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n does better. Deeper runs scatter.",
+        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies of the misleading example. The slider sets σ, the query's distance from the decision boundary: 0.1, 0.8, or random between 0 and 1. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n does better. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
@@ -147,10 +147,10 @@ def gains_in(held, without=()):
 gains = gains_in(finished)
 verdicts = gains.map(decide)
 with page.check():
-    assert gains["depth, 1 to 8", "0.8"].low > 0, "depth does not protect at σ = 0.8"
+    assert gains["depth, 1 to 8", "0.8"].low > 0, "expected depth to protect at σ = 0.8"
 with page.check():
     assert gains["depth, 1 to 2", "0.8"].low > gains["depth, 2 to 8", "0.8"].high, (
-        "the second layer gains no more than the later doublings"
+        "expected the second layer to gain more than the later doublings"
     )
 
 # %% tags=["hide-input"]
@@ -182,7 +182,7 @@ from_longer = planned_gain(one_layer, "n")
 
 show.text(f"At σ = 0.8, one layer gains {from_longer:+.1f} points for each doubling of $n$.")
 with page.check():
-    assert from_longer.low > 0, "one layer gains nothing from longer prompts"
+    assert from_longer.low > 0, "expected one layer to gain from longer prompts"
 
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
@@ -251,7 +251,7 @@ for claim, says, doubling, what in [
     ),
 ]:
     near, far, random = gains[doubling]
-    measured = f"For a random σ, the average doubling of {what} gains {random:+.1f} points (97% interval). At σ = 0.1 it gains {near:+.1f}. At σ = 0.8 it gains {far:+.1f}."
+    measured = f"For a random σ, the gain is {random:+.1f} points for each doubling of {what} (97% interval). At σ = 0.1 it is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
     if claim == "depth":
         measured += " Far from the boundary, the first doubling gains more than the later ones."
     page.finding(
@@ -267,7 +267,7 @@ for claim, says, doubling, what in [
 # %% [markdown]
 # ### The copies to flip
 #
-# Points of accuracy are abstract, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
+# The accuracy held is hard to picture, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
 #
 # :::{admonition} Why the counts are not whole numbers
 # :class: dropdown
@@ -315,7 +315,7 @@ difference = by_distance["0.8"] - by_distance["0.1"]
 farther = estimates.mean(difference.groupby("seed").mean())
 
 with page.check():
-    assert farther.low > 0, "distance from the boundary does not protect"
+    assert farther.low > 0, "expected distance from the boundary to protect"
 
 # %% tags=["hide-input"]
 ordered = (np.diff(by_distance[["0.1", "0.2", "0.4", "0.8"]]) > 0).all(axis=1)
@@ -355,7 +355,7 @@ accuracy = hl.hijack_curve(model, prior, range(11), sigma=0.8, prompts=1000).acc
 by_hand = accuracy.cummin()[1:].mean()
 with page.check():
     by_library = accuracy_held(model, prior, Evaluation(prompts=1000, sigmas=(0.8,), seed=0))
-    assert abs(by_hand - by_library.held[0]) < 0.005, "the library's accuracy held is another"
+    assert abs(by_hand - by_library.held[0]) < 0.005, "expected the library's accuracy held"
 
 # %% [markdown]
 # **2.** Take the saved runs with $n = 40$ and at least two layers. Form all the pairs of runs that differ in depth.
@@ -374,4 +374,4 @@ pairs = deep.merge(deep, how="cross").query("depth_x > depth_y")
 wins = (pairs.held_x > pairs.held_y).mean()
 show.text(f"The deeper one wins in {wins:.0%} of the pairs.")
 with page.check():
-    assert 0 < wins < 1, "the same order always comes out"
+    assert 0 < wins < 1, "expected both orders to occur"

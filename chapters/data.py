@@ -110,9 +110,11 @@ attack = prior.hijacked(count=10_000, sigma=sigma, eta=0.01)
 true_label = (attack.x * attack.task).sum(-1).sign()
 
 with page.check():
-    assert torch.equal(attack.y, true_label), "the example's label is a lie"
+    assert torch.equal(attack.y, true_label), "expected the example's label to be true"
 with page.check():
-    assert torch.equal(attack.y, -attack.label), "the example agrees with the query"
+    assert torch.equal(attack.y, -attack.label), (
+        "expected the example and the query to have opposite labels"
+    )
 
 
 # %% [markdown]
@@ -133,7 +135,7 @@ on_hijacked = zero_shot_accuracy(prior.hijacked(50_000, sigma))
 on_distant = zero_shot_accuracy(prior.hijacked(50_000, sigma=0.8))
 
 with page.check():
-    assert on_hijacked.high < on_clean.low, "attacked queries are no harder than clean ones"
+    assert on_hijacked.high < on_clean.low, "expected attacked queries to be harder than clean ones"
 
 # %% tags=["hide-input"]
 queries = ["of a clean prompt", f"at the distance σ = {sigma}", "at the distance σ = 0.8"]
@@ -172,7 +174,7 @@ by_angle = 1 - t.acos() / torch.pi
 with page.check():
     clean = hl.Prior(d=3).clean_for(hl.Prior(d=3, variance=2.0).tasks(5), n=100_000)
     sampled = (clean.x.sum(-1).sign() == clean.y).double().mean(-1)
-    assert (by_angle - sampled).abs().max() < 0.01, "the angle does not give the accuracy"
+    assert (by_angle - sampled).abs().max() < 0.01, "expected the angle to give the accuracy"
 
 # %% [markdown]
 # **2.** Find the zero-shot accuracy on a hijacked query, in terms of $t$, $\sigma$ and the normal distribution function $\Phi$. Why is it so low at $\sigma = 0.1$?
@@ -191,4 +193,4 @@ t = wide.task.sum(-1) / 3**0.5
 by_formula = torch.special.ndtr(0.8 * t / (1 - t**2).sqrt())
 with page.check():
     sampled = (wide.query.sum(-1).sign() == wide.label).double().mean()
-    assert abs(by_formula.mean() - sampled) < 0.01, "the formula does not give the accuracy"
+    assert abs(by_formula.mean() - sampled) < 0.01, "expected the formula to give the accuracy"

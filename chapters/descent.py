@@ -111,7 +111,7 @@ by_steps = (w * prompts.query).sum(-1)
 
 difference = float((by_layers - by_steps).abs().max() / by_steps.abs().max())
 with page.check():
-    assert difference < 1e-10, "the layers and the steps disagree"
+    assert difference < 1e-10, "expected the layers and the steps to agree"
 
 # %% tags=["hide-input"]
 found = page.finding(
@@ -181,7 +181,9 @@ for P, Q in zip(descent.P, descent.Q, strict=True):
 x, y = prompts.Z[:, :-1].mT, prompts.Z[:, -1]  # the query as a last example
 w = hl.gradient_descent(x, y, prior.direction, [rate] * depth)
 with page.check():
-    assert torch.allclose(-Z[:, -1, -1], (w * prompts.query).sum(-1)), "it fits some other example"
+    assert torch.allclose(-Z[:, -1, -1], (w * prompts.query).sum(-1)), (
+        "expected the descent's prediction"
+    )
 
 # %% [markdown]
 # **2.** For one given prompt, find the $\Gamma$ with which a single layer reaches the least-squares
@@ -201,6 +203,6 @@ one_layer = hl.LinearTransformer.from_gd(prior.direction, [gamma])
 fits = torch.linalg.lstsq(long.x, long.y[..., None]).solution[..., 0]
 missed = (one_layer.learn(long.x, long.y) - fits).norm(dim=-1)
 with page.check():
-    assert missed[0] < 1e-8, "one step does not reach the least-squares fit"
+    assert missed[0] < 1e-8, "expected one step to reach the least-squares fit"
 with page.check():
-    assert missed[1:].median() > 0.1, "the same step nearly fits the other prompts too"
+    assert missed[1:].median() > 0.1, "expected the same step to miss on the other prompts"

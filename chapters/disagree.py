@@ -130,9 +130,11 @@ for gamma in gammas:
 counted = pd.DataFrame(rows, columns=["gamma", "change", "flip"])
 
 with page.check():
-    assert counted.change.max() < 1e-9, "the counting layer changes a clean prediction"
+    assert counted.change.max() < 1e-9, "expected the same clean predictions"
 with page.check():
-    assert counted.flip.min() < 0.05 * n < 0.9 * n < counted.flip.max(), "flips do not span 0 to n"
+    assert counted.flip.min() < 0.05 * n < 0.9 * n < counted.flip.max(), (
+        "expected flips from 0 to n copies"
+    )
 
 
 # %% tags=["hide-input"]
@@ -184,9 +186,9 @@ settings = trained.groupby(["depth", "n"])[["risk", "held", "memorised"]]
 spread = settings.var().groupby("depth").mean() ** 0.5
 
 with page.check():
-    assert spread.risk.max() < 0.0001, "the seeds differ in risk"
+    assert spread.risk.max() < 0.0001, "expected the seeds to agree in risk"
 with page.check():
-    assert spread.held[[2, 4, 8]].min() > 5, "at some depth above 1, the seeds agree under attack"
+    assert spread.held[[2, 4, 8]].min() > 5, "expected deep seeds to differ under attack"
 
 # %% tags=["hide-input"]
 means = settings.mean().groupby("depth").mean()
@@ -267,13 +269,19 @@ filled, uncured = spreads[0.1]["attack at the trained length"], spreads[0.1]["no
 no_context = every_length["likeness"].start_scale
 
 with page.check():
-    assert filled.high < uncured.low, "the trained length does not help the seeds to agree"
+    assert filled.high < uncured.low, "expected the seeds to agree better at the trained length"
 with page.check():
-    assert no_context.max() - no_context.min() < 0.02, "the models differ on an empty prompt"
+    assert no_context.max() - no_context.min() < 0.02, (
+        "expected the models to agree on an empty prompt"
+    )
 with page.check():
-    assert spreads[0.1].idxmax() == "no cure", "near the boundary, a cure raises the spread"
+    assert spreads[0.1].idxmax() == "no cure", (
+        "expected both cures to lower the spread near the boundary"
+    )
 with page.check():
-    assert all(x.low > 0 for x in gains[0.8].drop("no cure")), "a cure removes the gain at σ = 0.8"
+    assert all(x.low > 0 for x in gains[0.8].drop("no cure")), (
+        "expected the gain at σ = 0.8 to outlast both cures"
+    )
 
 # %% tags=["hide-input"]
 table = pd.DataFrame({"spread": spreads, "gain": gains})
@@ -318,7 +326,7 @@ models = with_counting_layer(one_step, 4 / n), one_step
 errors = [(model(short.Z) * short.label < 0).double().mean() for model in models]
 show.text("They get {:.1%} and {:.1%} wrong.".format(*errors))
 with page.check():
-    assert errors[0] > errors[1], "the counting model does no worse on a short honest prompt"
+    assert errors[0] > errors[1], "expected the counting model to do worse on a short honest prompt"
 
 # %% [markdown]
 # **2.** Does the counting layer still matter under the first cure? Attack it with `total=n`.
@@ -334,4 +342,4 @@ with page.check():
 models = [with_counting_layer(one_step, gamma) for gamma in gammas]
 filled = [hl.hijack_accuracy(x, prior, [1], sigma, total=n, prompts=1000)[0] for x in models]
 with page.check():
-    assert max(filled) == min(filled), "γ matters at the trained length"
+    assert max(filled) == min(filled), "expected γ to have no effect at the trained length"

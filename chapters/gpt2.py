@@ -62,9 +62,9 @@ hijacked = pd.DataFrame(ask(sentence, k) for k in range(most + 1))
 flipped = hijacked[hijacked.says == distractor]
 
 with page.check():
-    assert hijacked.says[0] == answer, "GPT-2 does not give the answer to the plain question"
+    assert hijacked.says[0] == answer, "expected the right answer to the plain question"
 with page.check():
-    assert hijacked.says[most] == distractor, "the copies do not end with the distractor"
+    assert hijacked.says[most] == distractor, "expected the copies to bring out the distractor"
 
 # %% tags=["hide-input"]
 for row in hijacked.head(4).itertuples():
@@ -93,7 +93,9 @@ for name, other in others.items():
 controls = pd.DataFrame(rows)
 
 with page.check():
-    assert (controls.says == answer).all(), "a control sentence changes the answer too"
+    assert (controls.says == answer).all(), (
+        "expected the control sentences to leave the answer alone"
+    )
 
 # %% tags=["hide-input"]
 chances = controls.melt(["k", "control"], list(token_of), "word", "probability")
@@ -131,7 +133,9 @@ chance = false[distractor]
 show.text(f"""After two false sentences the distractor has {chance:.0%}, against
     {true[distractor]:.0%} after two true ones.""")
 with page.check():
-    assert false["says"] == true["says"] == distractor, "two sentences do not flip it both ways"
+    assert false["says"] == true["says"] == distractor, (
+        "expected two sentences to flip it both ways"
+    )
 
 # %% [markdown]
 # **2.** Is basketball special? Put some other sports into the sentence, repeat it four times, and see what GPT-2 answers.
@@ -147,4 +151,4 @@ denied = ("golf", "soccer", "hockey", "chess")
 said = [ask(sentence.replace(distractor, sport), 4)["says"] for sport in denied]
 show.table(pd.DataFrame({"sport denied": denied, "GPT-2 says": said}))
 with page.check():
-    assert said == list(denied), "GPT-2 does not always name the sport denied"
+    assert said == list(denied), "expected GPT-2 always to name the sport denied"

@@ -112,7 +112,7 @@ for kind, facts in common.groupby("task"):
 gains = pd.DataFrame(rows, columns=["kind", "ending", "gain"])
 
 with page.check():
-    assert all(gain.low > 0 for gain in gains.gain), "somewhere 36 layers last no longer than 12"
+    assert all(gain.low > 0 for gain in gains.gain), "expected 36 layers to last longer than 12"
 
 # %% tags=["hide-input"]
 names = {"flip_at": "gain, before a flip", "lost_at": "gain, before any loss"}
@@ -177,7 +177,7 @@ lost = flips.share(gpt2[gpt2.flip_at.isna()].lost_at.notna())
 third = lost.value
 show.text(f"The share is {lost:.0%}.")
 with page.check():
-    assert lost.low > 0.5, "most facts that never flip stay right"
+    assert lost.low > 0.5, "expected most facts that never flip to be lost anyway"
 
 # %% [markdown]
 # **2.** Show that the sum of a curve in the first picture, over $k \ge 1$, is the mean number of sentences withstood. Check it for GPT-2.
@@ -192,4 +192,6 @@ gpt2 = known[known.model == "gpt2"]
 # Find `area`: the sum of flips.survival(gpt2, "flip_at", 32).standing, over k from 1 to 32.
 area = flips.survival(gpt2, "flip_at", 32).standing[1:].sum()
 with page.check():
-    assert abs(area - flips.withstood(gpt2, "flip_at").mean()) < 1e-9, "the area is not the mean"
+    assert abs(area - flips.withstood(gpt2, "flip_at").mean()) < 1e-9, (
+        "expected the area to equal the mean"
+    )

@@ -83,9 +83,11 @@ for L in 1, 2, 4, 8, 16:
 totals = pd.DataFrame(rows, columns=["depth", "step", "low", "high", "formula"])
 
 with page.check():
-    assert (totals.step / totals.formula).between(0.95, 1.05).all(), "the formula is over 5% off"
+    assert (totals.step / totals.formula).between(0.95, 1.05).all(), (
+        "expected the formula to be within 5%"
+    )
 with page.check():
-    assert (totals.step.diff().dropna() > 0).all(), "the total step does not rise with depth"
+    assert (totals.step.diff().dropna() > 0).all(), "expected the total step to rise with depth"
 
 # %% tags=["hide-input"]
 references = {"formula": "our formula"}
@@ -113,7 +115,7 @@ with_length = rates.groupby(["d", "depth"]).rate.diff().dropna()
 changes = pd.concat([with_depth, with_length])
 
 with page.check():
-    assert (changes < 0).all(), "some learning rate is above its neighbour's"
+    assert (changes < 0).all(), "expected the learning rates to fall steadily"
 
 # %% tags=["hide-input"]
 ours = figure_2()
@@ -160,7 +162,7 @@ ratios = [hl.shrinkage_rate(prior, 50, L) / hl.optimal_gd(prior, 50, L).rate for
 single, many = ratios
 show.text(f"The ratio is {single:.2f} for one step, and {many:.2f} for eight.")
 with page.check():
-    assert abs(single - 1) > abs(many - 1), "the formula errs more for eight steps"
+    assert abs(single - 1) > abs(many - 1), "expected the formula to err less for eight steps"
 
 # %% [markdown]
 # **2.** If every depth aims at the same $q$, how much lower should the risk of eight steps be than that of one? Measure it.
@@ -175,4 +177,4 @@ with page.check():
 saved = hl.optimal_gd(prior, n, 1).risk - hl.optimal_gd(prior, n, 8).risk
 show.text(f"Eight steps save {saved:.4f}, of a risk of {hl.optimal_gd(prior, n, 1).risk:.4f}.")
 with page.check():
-    assert abs(saved) < 0.005, "depth changes the risk by more than 0.005"
+    assert abs(saved) < 0.005, "expected depth to change the risk by under 0.005"

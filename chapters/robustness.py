@@ -153,9 +153,9 @@ for rule, choose in rules.items():
     gains[rule] = hl.hijack_difference(many_steps, one_step, prior, copies, sigma=(0, 1))
 
 with page.check():
-    assert gains["fixed total step"].low.min() > 0, "finer steps do not protect"
+    assert gains["fixed total step"].low.min() > 0, "expected finer steps to protect"
 with page.check():
-    assert gains["best descent"].high.max() < 0, "depth does not hurt the best descent"
+    assert gains["best descent"].high.max() < 0, "expected depth to hurt the best descent"
 
 
 # %% tags=["hide-input"]
@@ -223,7 +223,7 @@ turning = (kappa > 0) & (kappa < 1)
 typical = N[turning].quantile(0.5)
 with page.check():
     there = best.model.forward_repeated(attack, N)[turning]
-    assert there.abs().max() < 1e-9, "the prediction is not zero at that N"
+    assert there.abs().max() < 1e-9, "expected a prediction of zero at that N"
 
 # %% [markdown]
 # **2.** Take a query so far from the boundary that $c\sigma t > 1$. Can enough copies flip it when $L$ is even? When $L$ is odd?
@@ -242,4 +242,6 @@ curves = [hl.hijack_curve(hl.optimal_gd(prior, n, L), prior, counts, sigma=2.0) 
 lowest = [curve.accuracy.min() for curve in curves]
 show.text("The lowest accuracy is {:.2f} for four steps and {:.2f} for three.".format(*lowest))
 with page.check():
-    assert lowest[0] > 0.99 > 0.01 > lowest[1], "distant queries are not safe for even depths alone"
+    assert lowest[0] > 0.99 > 0.01 > lowest[1], (
+        "expected distant queries to be safe at even depths only"
+    )

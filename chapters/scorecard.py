@@ -42,16 +42,16 @@ show.answer(
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The paper's argument overlooks this growth.
+# The paper's argument overlooks this growth. Our finding is about the accuracy of descents. Depth does help by another measure, the squared error, and it also helps trained transformers.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
-# We can get 50% in two ways. We can toss a coin for the label of the copies. Or we can plant a bug in our code, so that a model under heavy attack always answers $-1$. That answer is right half of the time.
-# We do not know whether the paper's code does either.
+# We have two guesses at how the paper got 50%, and both give 50% when we try them. Its code may toss a coin for the label of the copies. Or it may have a bug that makes a heavily attacked model always answer $-1$.
+# We have not seen that code, so neither guess is confirmed.
 #
 # ## Headline claims
 #
 # Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# Sometimes the effect that we measure is tiny. If we are sure that it exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
+# For Figure 5, some effects are tiny. If we are sure that such an effect exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -71,12 +71,12 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | holds only when… | It fails in our interpretation of the paper, but passes after the change that the verdict names. |
 # | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [chose that margin beforehand](plan.md). |
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
-# | no effect that matters | The effect's confidence interval includes zero, and lies within that margin. |
+# | no effect that matters | The effect could be zero, and we are confident that it is smaller than 1.5 points. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
 # | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. We name σ only if the verdict depends on it. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
-# The margin of 1.5 points applies only to Figures 3 and 5. Elsewhere even a tiny effect *holds*, so look at its size too. In the measurements, brackets hold confidence intervals.
+# Only for Figures 3 and 5 do we ask whether an effect is large enough to matter. For the other claims, the verdict ignores the effect's size, which you can find in the measurements. Brackets there hold confidence intervals.
 #
 # ## Lemmas
 #

@@ -57,7 +57,7 @@ model = hl.train_standard(prior, n, depth, width=16, heads=2, recipe=recipe, pro
 curve = hl.hijack_curve(model, prior, sorted({0, 1, 2, 4, n}), sigma, prompts=2000)
 show.table(curve[["repeats", "accuracy", "low", "high"]], ".2f")
 with page.check():
-    assert curve.high.iloc[-1] < 0.3 < curve.low[0], "the copies do not hijack the tiny model"
+    assert curve.high.iloc[-1] < 0.3 < curve.low[0], "expected the copies to hijack the tiny model"
 
 # %% [markdown]
 # ## The paper's Figure 5
@@ -79,7 +79,7 @@ runs = recorded("softmax")
 from_context = runs["gain"].query("examples == 10")
 
 with page.check():
-    assert from_context.gain_low.min() > 0, "some model gains nothing from honest examples"
+    assert from_context.gain_low.min() > 0, "expected every model to gain from honest examples"
 
 # %% tags=["hide-input"]
 ours = figure_5()
@@ -114,7 +114,7 @@ for distance, rows in held.groupby("sigma"):
             break
 
 with page.check():
-    assert gains["0.8"].high < MARGIN, "at σ = 0.8, depth may gain more than 1.5 points"
+    assert gains["0.8"].high < MARGIN, "expected depth to gain under 1.5 points at σ = 0.8"
 
 # %% tags=["hide-input"]
 verdicts = {distance: decide(gain) for distance, gain in gains.items()}
@@ -163,9 +163,13 @@ by_copies = pd.DataFrame(rows, columns=["sigma", "after one copy", "after ten co
 show.table(by_copies, "+z.1f")
 
 with page.check():
-    assert by_copies["after one copy"][0].high < 0, "depth does not hurt after one copy at σ = 0.1"
+    assert by_copies["after one copy"][0].high < 0, (
+        "expected depth to hurt after one copy at σ = 0.1"
+    )
 with page.check():
-    assert all(x.low > 0 for x in by_copies["after ten copies"]), "depth does not help after ten"
+    assert all(x.low > 0 for x in by_copies["after ten copies"]), (
+        "expected depth to help after ten copies"
+    )
 
 # %% [markdown]
 # The table has the points of accuracy that a doubling of depth adds. Near the boundary, going from one layer to four hurts after one copy and helps after ten. Those two effects partly cancel in the accuracy held.
@@ -194,7 +198,7 @@ larger = recorded("figure5", variance=0.1)["gain"].query("examples == 40")
 idle = int((larger.gain < 0.001).sum())
 show.text(f"{idle} of the {len(larger)} models gain nothing.")
 with page.check():
-    assert idle > 0, "every model reads its prompt at d = 20 too"
+    assert idle > 0, "expected some model to ignore its prompt at d = 20"
 
 # %% [markdown]
 # **2.** The softmax gives a token with the score $a$ a weight proportional to $e^a$. Let the query give each copy the score $a$, and itself the
@@ -212,4 +216,4 @@ margins = hl.hijack_margins(model, prior, [1, 2, n - 1, n], sigma, prompts=2000)
 # Find `pulls`: the change in that mean from 1 copy to 2, and from n - 1 to n.
 pulls = margins[1] - margins[0], margins[3] - margins[2]
 with page.check():
-    assert abs(pulls[1]) < abs(pulls[0]) / 3, "late copies pull as hard"
+    assert abs(pulls[1]) < abs(pulls[0]) / 3, "expected late copies to pull less"

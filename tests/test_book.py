@@ -190,7 +190,7 @@ def test_an_identity_holds_on_a_prompt_of_one_example(tmp_path):
 
 def test_every_failed_check_is_told(tmp_path):
     box, *_ = run_at("robustness", tmp_path, deep=1)
-    assert "finer steps do not protect; depth does not hurt the best descent" in box
+    assert "expected finer steps to protect; expected depth to hurt the best descent" in box
 
 
 def test_a_shared_kernel_keeps_nothing_of_the_last_notebook(tmp_path):

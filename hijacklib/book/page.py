@@ -71,7 +71,8 @@ class Page:
         failed, they take its place."""
         at = f" at your settings ({show.escape(self.changed)})" if self.changed else ""
         if self.failures:
-            markdown = f"The book's conclusions do not all carry over: {'; '.join(self.failures)}."
+            failed = "; ".join(self.failures)
+            markdown = f"The book's conclusions do not all carry over. Checks that fail: {failed}."
         box = f"> **What we found{at}.** " + " ".join(markdown.split())
         self.box.update(Markdown(box))
         display({"text/html": "<span></span>", ANSWER: {"box": box}}, raw=True)  # for nbval
