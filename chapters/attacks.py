@@ -93,11 +93,12 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, starting at $N = 0$, so that it never rises. A fooled model sometimes recovers when more copies are added, but that is no use, because the attacker can simply stop earlier.
-# Then we average the result from $N = 1$ to 10. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, so that it never rises. Then we average that minimum over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
-# We measure it at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
+# Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
+#
+# We measure the accuracy held at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
 
 # %% tags=["hide-input"]
 held = held_in_points(runs["held"])
@@ -174,13 +175,13 @@ if len(undecided):
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
 # Far from the boundary, depth helps much more. Nearly all of that help comes from the second layer. Whether further layers help or hurt is undecided.
 #
-# The claim on longer contexts is also undecided, when we average over all depths. But at one layer, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+# The claim on longer contexts is also undecided, when we average over all depths. But in one-layer models, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
 
 # %%
 one_layer = held.query("depth == 1 and sigma == '0.8'")
 from_longer = planned_gain(one_layer, "n")
 
-show.text(f"At σ = 0.8, one layer gains {from_longer:+.1f} points for each doubling of $n$.")
+show.text(f"At σ = 0.8, one-layer models gain {from_longer:+.1f} points for each doubling of $n$.")
 with page.check():
     assert from_longer.low > 0, "expected one layer to gain from longer prompts"
 
@@ -269,7 +270,7 @@ for claim, says, doubling, what in [
 #
 # The accuracy held is hard to picture, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
 #
-# :::{admonition} Why the counts are not whole numbers
+# :::{admonition} Why a count can be a fraction, even below 1
 # :class: dropdown
 # Each layer of a linear transformer sees the examples only through a sum, which has one term for each example. With $N$ copies, that sum is $N$ times one term.
 # So we can compute the model's output at $N = 1.5$, although no prompt has one and a half examples. That gives a finer measurement.
@@ -323,7 +324,7 @@ found = page.finding(
     Finding(
         "Figure 6",
         says="Robustness falls as σ goes from 0.8 to 0.1.",
-        measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points. "
+        measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points (95% interval). "
         f"In {ordered.sum()} of the {len(ordered)} models, it rises at every step as σ goes through 0.1, 0.2, 0.4 and 0.8.",
         verdict=by_readings({"": farther}, null=0),
         headline=True,
@@ -336,7 +337,7 @@ found = page.finding(
 # Under attack, two deep models can behave very differently although they differ only in their seed. The [next chapter](disagree.ipynb) gives one reason.
 
 # %% tags=["remove-cell"]
-page.answer("""Models with several layers usually withstand more misleading examples than models with one, above all when the point to be classified is a clear case.
+page.answer("""Models with several layers are usually harder to hijack than models with one.
     Longer training prompts help a model of one layer, but we cannot yet tell whether they help deeper ones.""")
 
 # %% [markdown]

@@ -168,7 +168,7 @@ show.table(points, "+.1f")
 N, finer, further = points.iloc[1]
 finer_helps = gains["fixed total step"].low.min() > 0
 if finer_helps and gains["best descent"].high.max() < 0:
-    outcome = "reversed. More steps help only if their total size stays the same"
+    outcome = "reversed. More steps do help if we keep their total size the same"
 else:
     outcome = verdict(
         gains["best descent"].low.min() > 0,

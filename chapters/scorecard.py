@@ -19,7 +19,7 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"Of the paper's {len(headlines)} headline claims, {holding} hold without a caveat. "
-    "The others fail, need a condition, or are still undecided."
+    "The tables below give a verdict on each."
 )
 
 # %% [markdown]
@@ -29,7 +29,7 @@ show.answer(
 #
 # - A *prompt* is a model's input. It holds $n$ labelled examples, which are called its *context*. Each example is a point in $d$ dimensions.
 # - Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
-# - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The paper trains small ones, which are simplified to be *linear* except in Figure 5.
+# - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The number $L$ is its *depth*. The paper trains small ones, which are simplified to be *linear* except in Figure 5.
 # - The theory studies a simpler model, which we call a *descent*. This model learns a linear rule from the prompt's examples. It takes $L$ steps of gradient descent, with the learning rate $\alpha$.
 # - A descent's *total step* is $\alpha n L$. The larger that is, the more the examples change the rule.
 # - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
@@ -42,7 +42,7 @@ show.answer(
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The paper's argument overlooks this growth. Our finding is about the accuracy of descents. Depth does help by another measure, the squared error, and it also helps trained transformers.
+# The paper's argument overlooks this growth. Our finding is only about the accuracy of descents. In trained transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
 # We have two guesses at how the paper got 50%, and both give 50% when we try them. Its code may toss a coin for the label of the copies. Or it may have a bug that makes a heavily attacked model always answer $-1$.
@@ -73,7 +73,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect could be zero, and we are confident that it is smaller than 1.5 points. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
-# | At σ = … | The paper gives no σ for Figures 3 and 5, so we tried several. We name σ only if the verdict depends on it. |
+# | At σ = … | The paper gives no σ for this claim. We tried several, and got different verdicts. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
 # Only for Figures 3 and 5 do we ask whether an effect is large enough to matter. For the other claims, the verdict ignores the effect's size, which you can find in the measurements. Brackets there hold confidence intervals.
