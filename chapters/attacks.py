@@ -50,8 +50,8 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, followed by one more point. That point is the *query*, which the model must classify. A *decision boundary* separates the two labels, and each prompt has its own boundary.
 #
-# *Training* starts a [linear transformer](descent.ipynb) from small random weights. It then adjusts the weights many times, each time to lower the
-# mean squared error on new *clean* prompts, of $n$ randomly drawn examples. The model never sees an attack. A *seed* fixes the random numbers of one such training *run*.
+# *Training* starts a [linear transformer](descent.ipynb) from small random weights. The model outputs a number, which should be close to the query's label, $+1$ or $-1$.
+# Training adjusts the weights many times to lower the squared error of that output. It uses only *clean* prompts, which hold $n$ random examples and no attack. A *seed* fixes the random numbers of one such training *run*.
 #
 # The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. The attacker picks an example that lies just across the boundary, as close to the query as possible. So the example resembles the query, but its true label is the opposite one.
 # The prompt holds $N$ copies of this misleading example, and no other examples.
@@ -116,10 +116,10 @@ page.sliders(
 # %% [markdown]
 # ### Checking Figure 3
 #
-# We fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
+# The paper claims that the accuracy under attack rises with the depth, and with $n$. To test that, we fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
 # Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
 #
-# - If the interval is above zero, the claim *holds*. If it is below zero, the claim is *reversed*.
+# - If the interval is above zero, the paper's claim *holds*. If it is below zero, the claim is *reversed*.
 # - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*.
 # - If it includes zero and reaches below −1.5 or above +1.5, *more seeds are needed*.
 #
@@ -224,7 +224,7 @@ changes = {doubling: [] for doubling in subjects}
 for shortcut, test, again in shortcuts:
     if again is None:
         lines.append(
-            f"- {shortcut} Our test of this is not finished. But [our gains had nearly stopped changing](training.ipynb#robustness-against-training-time) when we stopped training."
+            f"- {shortcut} Our test of this is not finished. But the effects of depth and of $n$ [hardly changed late in training](training.ipynb#robustness-against-training-time)."
         )
         continue
     corrected[test] = again
@@ -252,7 +252,7 @@ for claim, says, doubling, what in [
     ),
 ]:
     near, far, random = gains[doubling]
-    measured = f"For a random σ, the gain is {random:+.1f} points for each doubling of {what} (97% interval). At σ = 0.1 it is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
+    measured = f"For a random σ, the average gain is {random:+.1f} points for each doubling of {what} (97% interval). At σ = 0.1 it is {near:+.1f}. At σ = 0.8 it is {far:+.1f}."
     if claim == "depth":
         measured += " Far from the boundary, the first doubling gains more than the later ones."
     page.finding(

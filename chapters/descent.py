@@ -117,7 +117,7 @@ with page.check():
 found = page.finding(
     Finding(
         "Proposition 4.1",
-        says="With suitable weights, L layers can run L steps of gradient descent, wherever the descent starts.",
+        says="A linear transformer with L layers can carry out any descent of L steps.",
         measured=f"With {depth} layers, on 200 prompts, the largest relative difference is {gap(difference)}.",
         verdict=verdict(difference < 1e-10),
         headline=True,

@@ -29,7 +29,7 @@ show.answer(
 #
 # - A *prompt* is a model's input. It holds $n$ labelled examples, which are called its *context*. Each example is a point in $d$ dimensions.
 # - Each prompt has its own *task*, the rule that labels its examples. The tasks are small variations on one *mean task*, which a model can memorise.
-# - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The number $L$ is its *depth*. The paper trains small ones, which are simplified to be *linear* except in Figure 5.
+# - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The number $L$ is its *depth*. The paper mostly trains a simplified kind, called a *linear transformer*, which only adds and multiplies matrices.
 # - The theory studies a simpler model, which we call a *descent*. This model learns a linear rule from the prompt's examples. It takes $L$ steps of gradient descent, with the learning rate $\alpha$.
 # - A descent's *total step* is $\alpha n L$. The larger that is, the more the examples change the rule.
 # - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
@@ -40,9 +40,9 @@ show.answer(
 #
 # ## Where we differ most
 #
-# **The paper's Theorem 4.5 says that more steps protect the best descent. In the attacks that it covers, we find the opposite.**
+# **The paper's Theorem 4.5 says that more steps protect the best descent. We find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The paper's argument overlooks this growth. Our finding is only about the accuracy of descents. In trained transformers, more layers do help.
+# The paper's argument overlooks this growth. Our finding is about the accuracy of descents, under the theorem's own assumptions. In trained linear transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
 # We have two guesses at how the paper got 50%, and both give 50% when we try them. Its code may toss a coin for the label of the copies. Or it may have a bug that makes a heavily attacked model always answer $-1$.
@@ -50,7 +50,7 @@ show.answer(
 #
 # ## Headline claims
 #
-# Some claims fail as they are stated, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
+# Some claims fail our test, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
 # For Figure 5, some effects are tiny. If we are sure that such an effect exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
@@ -68,7 +68,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | holds | Our check passes on the claim as the paper states it. |
 # | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
-# | holds only when… | It fails in our interpretation of the paper, but passes after the change that the verdict names. |
+# | holds only when… | It fails our test, but passes after the change that the verdict names. |
 # | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [chose that margin beforehand](plan.md). |
 # | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
 # | no effect that matters | The effect could be zero, and we are confident that it is smaller than 1.5 points. |
