@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, so that it never rises. Then we average that minimum over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, so that it never rises. Then we average this new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -156,7 +156,10 @@ with page.check():
 
 # %% tags=["hide-input"]
 show.table(
-    pd.DataFrame({"gain for each doubling": gains, "verdict": verdicts}).reset_index(), "+z.1f"
+    pd.DataFrame(
+        {"gain for each doubling, 97% interval": gains, "verdict": verdicts}
+    ).reset_index(),
+    "+z.1f",
 )
 seeds = finished.seed.nunique()
 undecided = gains[verdicts == UNDECIDED]

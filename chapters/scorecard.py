@@ -34,7 +34,7 @@ show.answer(
 # - A descent's *total step* is $\alpha n L$. The larger that is, the more the examples change the rule.
 # - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
-# - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. That distance is either fixed, or *random* between 0 and 1.
+# - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. We either fix $\sigma$, or draw it at random between 0 and 1.
 # - The attack replaces all the prompt's examples by $N$ copies of a single one. That example resembles the query, but has the opposite label. A model that then answers wrongly is *hijacked*.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
 #
@@ -42,7 +42,7 @@ show.answer(
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. We find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The paper's argument overlooks this growth. Our finding is about the accuracy of descents, under the theorem's own assumptions. In trained linear transformers, more layers do help.
+# The paper's argument overlooks this growth. Our finding is about how often a descent is wrong, under the theorem's own assumptions. More steps do make the wrong answers less extreme. And in trained linear transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
 # We have two guesses at how the paper got 50%, and both give 50% when we try them. Its code may toss a coin for the label of the copies. Or it may have a bug that makes a heavily attacked model always answer $-1$.
