@@ -168,7 +168,7 @@ show.table(points, "+.1f")
 N, finer, further = points.iloc[1]
 finer_helps = gains["fixed total step"].low.min() > 0
 if finer_helps and gains["best descent"].high.max() < 0:
-    outcome = "reversed. More steps do help if we keep their total size the same"
+    outcome = "reversed. More steps hurt, unless we stop the total step from growing"
 else:
     outcome = verdict(
         gains["best descent"].low.min() > 0,
@@ -178,7 +178,7 @@ else:
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="More steps make the best descent harder to hijack, in attacks of up to n/d copies.",
+        says="For large n, more steps make the best descent harder to hijack. The attack may have up to n/d copies.",
         measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=outcome,

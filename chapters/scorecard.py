@@ -42,11 +42,10 @@ show.answer(
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent. We find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The paper's argument overlooks this growth. Our finding is about how often a descent is wrong, under the theorem's own assumptions. More steps do make the wrong answers less extreme. And in trained linear transformers, more layers do help.
+# The paper's argument overlooks this growth. Our result is about descents only. In trained linear transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
-# We have two guesses at how the paper got 50%, and both give 50% when we try them. Its code may toss a coin for the label of the copies. Or it may have a bug that makes a heavily attacked model always answer $-1$.
-# We have not seen that code, so neither guess is confirmed.
+# We do get 50% if we toss a coin for the label of the copies. The paper's code may do that, but we have not seen it. [A programming error](plateau.ipynb) could also produce that number.
 #
 # ## Headline claims
 #
@@ -76,7 +75,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | At σ = … | The paper gives no σ for this claim. We tried several, and got different verdicts. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
-# Only for Figures 3 and 5 do we ask whether an effect is large enough to matter. For the other claims, the verdict ignores the effect's size, which you can find in the measurements. Brackets there hold confidence intervals.
+# Only for Figures 3 and 5 do we ask whether an effect is large enough to matter. For the other claims, the verdict ignores the effect's size, which you can find in the measurements. A range in brackets is a confidence interval.
 #
 # ## Lemmas
 #
