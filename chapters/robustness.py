@@ -178,7 +178,7 @@ else:
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="For large n, more steps make the best descent harder to hijack. The attack may have up to n/d copies.",
+        says="For large n, more steps make the best descent harder to hijack. This covers attacks with at most n/d copies.",
         measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=outcome,

@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Scorecard
 #
-# Here is every claim of the paper, with our verdict. Under each table of claims you can unfold the measurements. A figure's name links to our picture, and the other links lead to the tests.
+# Here is every claim of the paper, with our verdict. Under each table of claims you can unfold the measurements.
 
 # %% tags=["remove-input"]
 from hijacklib.book import scorecard, show
@@ -18,7 +18,7 @@ headlines = scorecard.table(scorecard.nearest(), headline=True)
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
-    f"Of the paper's {len(headlines)} headline claims, {holding} hold without a caveat. "
+    f"We test {len(headlines)} headline claims, and {holding} hold without a caveat. "
     "The tables below give a verdict on each."
 )
 
@@ -40,7 +40,7 @@ show.answer(
 #
 # ## Where we differ most
 #
-# **The paper's Theorem 4.5 says that more steps protect the best descent. We find the opposite.**
+# **The paper's Theorem 4.5 says that more steps protect the best descent, if $n$ is large. We find the opposite.**
 # The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
 # The paper's argument overlooks this growth. Our result is about descents only. In trained linear transformers, more layers do help.
 #
@@ -69,7 +69,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
 # | holds only when… | It fails our test, but passes after the change that the verdict names. |
 # | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [chose that margin beforehand](plan.md). |
-# | reversed | We measure the opposite of the paper's effect, and its confidence interval excludes zero. |
+# | reversed | We are confident that the effect goes the other way. |
 # | no effect that matters | The effect could be zero, and we are confident that it is smaller than 1.5 points. |
 # | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
 # | At σ = … | The paper gives no σ for this claim. We tried several, and got different verdicts. |
