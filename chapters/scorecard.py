@@ -35,7 +35,8 @@ show.answer(
 # - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
 # - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. We either fix $\sigma$, or draw it at random between 0 and 1.
-# - The attack replaces all the prompt's examples by $N$ copies of a single one. That example resembles the query, but has the opposite label. A model that then answers wrongly is *hijacked*.
+# - The attack replaces all the prompt's examples by $N$ copies of a single one. That example resembles the query, but has the opposite label. A model that then answers wrongly is *hijacked*. A *robust* model is hard to hijack.
+# - A model is trained, or tuned, on clean prompts of one length $n$. So $n$ still matters under attack.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
 #
 # ## Where we differ most
@@ -45,12 +46,12 @@ show.answer(
 # The paper's argument overlooks this growth. Our result is about descents only. In trained linear transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
-# We do get 50% if we toss a coin for the label of the copies. The paper's code may do that, but we have not seen it. [A programming error](plateau.ipynb) could also produce that number.
+# We do get 50% if we toss a coin for the label of the copies. Perhaps the authors did that, but we do not have their code. [A programming error](plateau.ipynb) could also produce that number.
 #
 # ## Headline claims
 #
 # Some claims fail our test, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# For Figure 5, some effects are tiny. If we are sure that such an effect exists, we write “holds, by too little to matter”. If it could be zero, we write “no effect that matters”. A [full key](#how-to-read-a-verdict) follows the table.
+# A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -71,7 +72,7 @@ show.text(scorecard.summary(headlines, "headline claims"))
 # | holds, by too little to matter | The effect is real, but changes the *accuracy held* by less than 1.5 percentage points. We [chose that margin beforehand](plan.md). |
 # | reversed | We are confident that the effect goes the other way. |
 # | no effect that matters | The effect could be zero, and we are confident that it is smaller than 1.5 points. |
-# | more seeds are needed | The interval is too wide for a verdict, and more training runs would narrow it. |
+# | more seeds are needed | Our training runs differ too much for a verdict, so we need more of them. |
 # | At σ = … | The paper gives no σ for this claim. We tried several, and got different verdicts. |
 #
 # A numerical check can refute a theorem, but cannot prove one. We had neither the paper's code nor its images. So a verdict on a figure judges what the paper's text says about that figure.
