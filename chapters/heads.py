@@ -271,7 +271,7 @@ by_late = [x.value for x in halves.late]
 found = page.finding(
     Finding(
         "Steps in every layer",
-        says="Every layer reads the context and takes one step of gradient descent, so both early and late layers push.",
+        says="Every layer reads the context and takes one step of gradient descent, so the push should come from early layers as well as late ones.",
         measured=f"In {len(halves)} models, we hid the wrong word from the later half of the layers. That undoes {min(by_late):.0%} to {max(by_late):.0%} of the push. "
         f"Hiding it from the earlier half undoes at most {max(x.high for x in halves.early):.0%}, even at the top of a confidence interval, "
         f"and in {sum(x.high < 0 for x in halves.early)} of the models it makes the push stronger.",

@@ -19,7 +19,7 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} headline claims, and {holding} hold without a caveat. "
-    "The tables below give a verdict on each."
+    "Depth does protect the paper's trained linear transformers, but not the model in its main theorem."
 )
 
 # %% [markdown]
@@ -32,11 +32,10 @@ show.answer(
 # - A *transformer* is a neural network that passes the prompt through $L$ stages, called *layers*. The number $L$ is its *depth*. The paper mostly trains a simplified kind, called a *linear transformer*, which only adds and multiplies matrices.
 # - The theory studies a simpler model, which we call a *descent*. This model learns a linear rule from the prompt's examples. It takes $L$ steps of gradient descent, with the learning rate $\alpha$.
 # - A descent's *total step* is $\alpha n L$. The larger that is, the more the examples change the rule.
-# - The *best descent* uses the learning rate that gives the lowest error on *clean* prompts, which hold no attack.
+# - The *best descent* has its learning rate tuned on *clean* prompts, which hold $n$ examples and no attack. It keeps that rate when we attack it.
 # - A prompt ends with a *query*, a point that the model must label $+1$ or $-1$. The model predicts a number, whose sign is its answer. The *risk* is the mean squared error of such predictions on clean prompts.
 # - A plane separates the points labelled $+1$ from those labelled $-1$. The query lies at a distance $\sigma$ from that plane. We either fix $\sigma$, or draw it at random between 0 and 1.
 # - The attack replaces all the prompt's examples by $N$ copies of a single one. That example resembles the query, but has the opposite label. A model that then answers wrongly is *hijacked*. A *robust* model is hard to hijack.
-# - A model is trained, or tuned, on clean prompts of one length $n$. So $n$ still matters under attack.
 # - The [*accuracy held*](attacks.ipynb#one-number-for-each-curve) is a model's accuracy, averaged over attacks of 1 to 10 copies. A *seed* is one training run from a random start.
 #
 # ## Where we differ most
@@ -51,7 +50,7 @@ show.answer(
 # ## Headline claims
 #
 # Some claims fail our test, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
-# A [full key](#how-to-read-a-verdict) follows the table.
+# For Figure 5, the verdict depends on $\sigma$. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
 show.table(headlines.drop(columns="We measured"), markdown=True)
@@ -94,7 +93,7 @@ show.table(lemmas, markdown=True)
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory, and tested them on GPT-2 and a few similar models.
 # All of them are small, with under a billion weights.
 #
-# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. The sentence's *push* is how much it raises the model's preference for the wrong word. We can measure how much of that push each layer contributes.
+# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. Such a sentence *pushes* the model towards the wrong word. We measure the size of that push, and how much of it comes from each layer.
 #
 # A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
 
