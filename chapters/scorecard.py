@@ -19,11 +19,11 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} headline claims, and {holding} hold without a caveat. "
-    "Depth does protect the paper's trained linear transformers, but not the model in its main theorem."
+    "Extra layers make the paper's trained models harder to mislead, but not the model in its main theorem."
 )
 
 # %% [markdown]
-# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. A true sentence can mislead it. After reading “Rafael Nadal is not good at basketball” a few times, it names basketball as his best sport.
+# We name each claim after the figure or theorem in which the paper makes it. The first claim is about the language model GPT-2. After reading “Rafael Nadal is not good at basketball” a few times, GPT-2 names basketball as his best sport. So a true statement has misled it.
 #
 # The other claims are about the paper's small models and its theory. They use these terms.
 #
@@ -41,15 +41,15 @@ show.answer(
 # ## Where we differ most
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent, if $n$ is large. We find the opposite.**
-# The paper is right that many small steps are safer than one large step of the same total size. But the best descent does not keep its total step the same. With more steps, the total is a little larger, and the attacker's examples have more influence.
-# The paper's argument overlooks this growth. Our result is about descents only. In trained linear transformers, more layers do help.
+# More steps would protect if the total step stayed the same. But the best descent's total step grows a little with $L$, so the attacker's examples gain influence.
+# The paper allows for a logarithmic factor in the learning rate, but overlooks this effect of it. Our result is about descents only. In trained linear transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
 # We do get 50% if we toss a coin for the label of the copies. Perhaps the authors did that, but we do not have their code. [A programming error](plateau.ipynb) could also produce that number.
 #
 # ## Headline claims
 #
-# Some claims fail our test, but pass if we change the setting. Their verdicts begin with “holds only when”, and name the change.
+# Some claims fail our test, but pass if we change the setting. Their verdicts name the change.
 # For Figure 5, the verdict depends on $\sigma$. A [full key](#how-to-read-a-verdict) follows the table.
 
 # %% tags=["remove-input"]
