@@ -19,7 +19,7 @@ lemmas = scorecard.table(scorecard.nearest(), headline=False)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} headline claims, and {holding} hold without a caveat. "
-    "Extra layers make the paper's trained models harder to mislead, but not the model in its main theorem."
+    "Deeper models are harder to mislead in the paper's main experiment, but easier in the setting of its main theorem."
 )
 
 # %% [markdown]
@@ -41,8 +41,8 @@ show.answer(
 # ## Where we differ most
 #
 # **The paper's Theorem 4.5 says that more steps protect the best descent, if $n$ is large. We find the opposite.**
-# More steps would protect if the total step stayed the same. But the best descent's total step grows a little with $L$, so the attacker's examples gain influence.
-# The paper allows for a logarithmic factor in the learning rate, but overlooks this effect of it. Our result is about descents only. In trained linear transformers, more layers do help.
+# More steps would protect if the total step stayed the same. But the best descent's total step grows a little with $L$, so the attacker's examples gain influence. The paper's argument overlooks this growth.
+# Our result is about descents only. In trained linear transformers, more layers do help.
 #
 # **The paper says that accuracy under attack levels off at 50%. Ours often falls far lower.**
 # We do get 50% if we toss a coin for the label of the copies. Perhaps the authors did that, but we do not have their code. [A programming error](plateau.ipynb) could also produce that number.
@@ -106,6 +106,6 @@ show.table(ours.drop(columns="We measured"), markdown=True)
 show.table(ours, markdown=True)
 
 # %% [markdown]
-# The fourth and fifth predictions were tested only on GPT-2, in three sizes.
+# We tested “Only an example pushes” and “A fitted example pushes less” on just three models, all of them sizes of GPT-2.
 #
 # In short, the push comes from the late layers, and a mere mention of the wrong word is enough to cause it. Another explanation fits our measurements better than gradient descent does: a few parts of those layers [simply copy the word](heads.ipynb).
