@@ -197,7 +197,6 @@ with page.check():
 twins = held_in_points(recorded("twins")["held"])
 undone = pd.concat([batch.get("undone") for batch in batches])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
-has_long_twin = twins.steps.max() > held.steps.max()
 shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
         "We draw the training prompts in a cheaper way.",
@@ -212,7 +211,7 @@ shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
         "We stop training earlier than the paper does.",
         "with all the paper's steps",
-        gains_in(as_if_unstopped(finished, twins)) if has_long_twin else None,
+        gains_in(as_if_unstopped(finished, twins)),
     ),
 ]
 subjects = {
@@ -225,11 +224,6 @@ subjects = {
 lines, corrected = [], {}
 changes = {doubling: [] for doubling in subjects}
 for shortcut, test, again in shortcuts:
-    if again is None:
-        lines.append(
-            f"- {shortcut} Our test of this is not finished. But the effects of depth and of $n$ [hardly changed late in training](training.ipynb#robustness-against-training-time)."
-        )
-        continue
     corrected[test] = again
     tested = again.map(decide)
     said = []
@@ -240,6 +234,9 @@ for shortcut, test, again in shortcuts:
     result = " ".join(said) or "In our test, no verdict depends on this."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
+
+# %% [markdown]
+# The first and last tests are weak, because they rest on [a few slow runs](training.ipynb#what-sharing-changes). Neither can change a verdict on $n$. The last has only one model, with two layers.
 
 # %% tags=["remove-input", "hide-output"]
 show.table(pd.DataFrame(corrected).reset_index(), "+z.1f")

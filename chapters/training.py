@@ -140,7 +140,7 @@ with page.check():
 # ### What sharing changes
 #
 # Some recorded runs have a *twin*, which begins identically and never shares. The table gives each twin's [accuracy held](attacks.ipynb#one-number-for-each-curve) minus that of its run, in percentage points, at each distance $\sigma$ of the query from the decision boundary.
-# For comparison, its last row has the standard deviation between seeds, for two or more layers.
+# One twin also goes on to the paper's last step, 600,000. For comparison, the last row has the standard deviation between seeds, for two or more layers.
 
 # %%
 runs = recorded("main")
@@ -166,6 +166,7 @@ show.provenance(recorded("twins")["runs"])
 # %% [markdown]
 # In these pairs, sharing matters less than the seed does. But they are few, and eight layers have no twin, since one would take several hours.
 # The main path [adds these differences](attacks.ipynb#checking-figure-3) to the accuracy held, to see whether its verdicts change. It adds the same amount at every $n$, so that check covers the effect of depth but not that of $n$.
+# The long twin's change after step 200,000 is added to all the deeper models alike. So that check compares only one layer with more.
 #
 # ## The recorded runs
 #
