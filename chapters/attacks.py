@@ -239,7 +239,9 @@ show.text("\n".join(lines))
 # The first and last tests are weak, because they rest on [a few slow runs](training.ipynb#what-sharing-changes). Neither can change a verdict on $n$. The last has only one model, with two layers.
 
 # %% tags=["remove-input", "hide-output"]
-show.table(pd.DataFrame(corrected).reset_index(), "+z.1f")
+for test, again in corrected.items():
+    show.text(f"The gains {test}:")
+    show.table(again.reset_index(name="gain"), "+z.1f")
 
 # %% tags=["hide-input"]
 for claim, says, doubling, what in [
