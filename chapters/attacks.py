@@ -191,7 +191,7 @@ with page.check():
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
-# **Do our shortcuts matter?** To save time, we take three [shortcuts](training.ipynb) in training. The paper takes none. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
+# **Do our shortcuts matter?** We take three [shortcuts](training.ipynb) in training, which the paper does not describe. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
