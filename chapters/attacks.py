@@ -221,10 +221,9 @@ subjects = {
     "n, 10 to 40": "longer prompts",
 }
 
-lines, corrected = [], {}
+lines = []
 changes = {doubling: [] for doubling in subjects}
 for shortcut, test, again in shortcuts:
-    corrected[test] = again
     tested = again.map(decide)
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
@@ -239,7 +238,7 @@ show.text("\n".join(lines))
 # The first and last tests are weak, because they rest on [a few slow runs](training.ipynb#what-sharing-changes). Neither can change a verdict on $n$. The last has only one model, with two layers.
 
 # %% tags=["remove-input", "hide-output"]
-for test, again in corrected.items():
+for _, test, again in shortcuts:
     show.text(f"The gains {test}:")
     show.table(again.reset_index(name="gain"), "+z.1f")
 
