@@ -54,8 +54,10 @@ def visit(browser):
     page.on("pageerror", lambda error: problems.append(str(error)))
 
     def go(name):
-        page.goto((HTML / f"{name}.html").as_uri(), wait_until="networkidle")
+        # Not "networkidle": on a busy machine that comes before the page is parsed.
+        page.goto((HTML / f"{name}.html").as_uri(), wait_until="load", timeout=180_000)
         page.evaluate("window.MathJax?.startup?.promise")
+        page.evaluate("document.fonts.ready")
         return page
 
     yield go
