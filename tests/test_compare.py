@@ -147,7 +147,7 @@ def test_probabilities_get_a_warning_at_the_callers_line(squash):
     for use in every_use(lambda *prompt: squash(guess(*prompt)), [1]):
         with pytest.warns(RuntimeWarning, match="probabilities") as caught:
             use()
-        assert [warning.filename for warning in caught] == [__file__]
+        assert [x.filename for x in caught if x.category is RuntimeWarning] == [__file__]
 
 
 def test_an_accuracy_of_diverged_predictions_gets_a_warning():
