@@ -37,6 +37,7 @@ const MOVED = {
   "robustness.html#lemma-4-4": "limits.html#lemma-4-4",
   "robustness.html#the-paper-s-figure-2-performance": "limits.html#the-paper-s-figure-2-performance",
   "robustness.html#very-many-copies-descent-diverges": "plateau.html#very-many-copies-descent-diverges",
+  "scorecard.html#headline-claims": "scorecard.html#a-real-language-model",
   "training.html#a-second-start": "training.html#the-recipe",
   "training.html#a-whole-run-on-a-small-case": "training.html#what-sharing-changes",
   "training.html#is-it-faithful": "training.html#what-sharing-changes",

@@ -324,7 +324,7 @@ ordered = (np.diff(by_distance[["0.1", "0.2", "0.4", "0.8"]]) > 0).all(axis=1)
 found = page.finding(
     Finding(
         "Figure 6",
-        says="Robustness falls as σ goes from 0.8 to 0.1.",
+        says="Models are easier to hijack as σ falls from 0.8 to 0.1.",
         measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points (95% interval). "
         f"In {ordered.sum()} of the {len(ordered)} models, it rises at every step as σ goes through 0.1, 0.2, 0.4 and 0.8.",
         verdict=by_readings({"": farther}, null=0),

@@ -325,7 +325,7 @@ powers = in_gpt2, in_pythia
 found = page.finding(
     Finding(
         "More layers share the push",
-        says="A deeper model divides the same push among more layers.",
+        says="In a deeper model, the push is spread over more layers.",
         measured="Twice the depth should spread the push over twice as many layers, which is an exponent of p = 1. We count any p above 0.5 as agreement. "
         f"We fit p = {in_gpt2:.2f} across sizes of GPT-2, and {in_pythia:.2f} across sizes of Pythia, another family of models.",
         verdict=carries_over((x.low > 0.5 for x in powers), (x.high < 0.5 for x in powers)),

@@ -144,8 +144,8 @@ with page.check():
 # %% tags=["hide-input"]
 found = page.finding(
     Finding(
-        "A smaller first step",
-        says="One misleading sentence moves a deeper model less.",
+        "Depth weakens the push",
+        says="A single misleading sentence pushes a deeper model less.",
         measured=f"We compare a 12-layer and a 36-layer GPT-2, and correct for how sure each was of the fact beforehand. One sentence lowers the deeper model's log-odds of the right word by {spared[1]:.1f} less. "
         f"After sixteen sentences the gap is {spared[16]:.1f}. The deeper model is also wider.",
         verdict=carries_over([spared[1].low > 0], [spared[1].high < 0]),

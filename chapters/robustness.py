@@ -166,19 +166,17 @@ def in_points(table):
 points = pd.DataFrame({"repeats": copies} | {rule: in_points(x) for rule, x in gains.items()})
 show.table(points, "+.1f")
 N, finer, further = points.iloc[1]
-finer_helps = gains["fixed total step"].low.min() > 0
-if finer_helps and gains["best descent"].high.max() < 0:
-    outcome = "reversed. More steps hurt, unless we stop the total step from growing"
-else:
-    outcome = verdict(
-        gains["best descent"].low.min() > 0,
-        when={"we keep the total step the same": finer_helps},
-        refuted=(gains["best descent"].high < 0).any(),
-    )
+best_gain = gains["best descent"]
+outcome = verdict(
+    best_gain.low.min() > 0,
+    when={"we keep the total step the same": gains["fixed total step"].low.min() > 0},
+    refuted=(best_gain.high < 0).any(),
+    opposite=(best_gain.high < 0).all(),
+)
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="For large n, more steps make the best descent harder to hijack. This covers attacks with at most n/d copies.",
+        says="For long prompts, more steps make the best descent harder to hijack with up to n/d copies.",
         measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=outcome,

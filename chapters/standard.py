@@ -129,7 +129,7 @@ for distance, gain in gains.items():
 found = page.finding(
     Finding(
         "Figure 5",
-        says="Small models with GPT-2's architecture, trained on labelled points, are also harder to hijack if they are deeper.",
+        says="With GPT-2's own architecture, deeper models are also harder to hijack.",
         measured="In models far smaller than the paper's, a doubling of depth adds these points of accuracy held: "
         + ", ".join(f"{gain:+.2f} at σ = {distance}" for distance, gain in gains.items())
         + ".",

@@ -69,6 +69,7 @@ def test_verdict_is_the_strongest_that_the_checks_support():
     assert findings.verdict(False, when={"a": False, "b": True}) == "holds only when b"
     assert findings.verdict(False, False, {"a": False}) == "not reproduced"
     assert findings.verdict(False, when={"a": True}, refuted=False) == "inconclusive"
+    assert findings.verdict(False, when={"a": True}, opposite=True) == "reversed"
 
 
 @pytest.mark.parametrize(

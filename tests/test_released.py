@@ -142,6 +142,8 @@ def test_the_second_releases_class_notebooks_check_themselves():
     assert exercises.check("data", 1, student) and student["by_angle"] == pytest.approx(0.75)
     assert not exercises.check("data", 1, student | {"by_angle": 0.77})
     assert scorecard.checks()["descent"] == ["proposition_4_1"]
+    card = pd.DataFrame({"Verdict": ["**holds**", "**holds**", "**holds only when σ is large**"]})
+    assert scorecard.summary(card) == "Of 3 claims — *holds*: 2; *holds only when…*: 1."
 
 
 @pytest.mark.parametrize("kind", ["linear", "standard"])

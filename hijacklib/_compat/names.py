@@ -44,6 +44,7 @@ LEFT: dict[str, dict[str, str]] = {
         "Finding": "book.findings:Finding",
         "CHAPTERS": "_compat.checks.by_chapter:CHAPTERS",
         "checks": "_compat.scorecard:checks",
+        "summary": "_compat.scorecard:summary",
     },
     "book.show": {
         "Value": "book.widgets:Value",

@@ -1,7 +1,9 @@
-"""The scorecard's list of checks, as 59f20e8 made it."""
+"""The scorecard's list of checks and its count of verdicts, as 59f20e8 made them."""
 
 import re
 from pathlib import Path
+
+import pandas as pd
 
 from ..book import contents
 from ..book.scorecard import OURS
@@ -51,3 +53,9 @@ def checks(folder: Path = contents.FOLDER, *, ours: bool = False) -> dict[str, l
         scripts = {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("*.py"))}
         found = {name: re.findall(r"page\.finding\((\w+)\(", x) for name, x in scripts.items()}
     return {chapter: x for chapter, x in found.items() if x and (chapter in OURS) == ours}
+
+
+def summary(card: pd.DataFrame, rows: str = "claims") -> str:
+    kinds = card.Verdict.str.strip("*").str.replace(r"only when.*", "only when…", regex=True)
+    counts = "; ".join(f"*{kind}*: {count}" for kind, count in kinds.value_counts().items())
+    return f"Of {len(card)} {rows} — {counts}."

@@ -33,13 +33,17 @@ def verdict(
     when: dict[str, bool] | None = None,
     *,
     refuted: bool = True,
+    opposite: bool = False,
 ) -> str:
     """The strongest verdict that the checks support; `when` maps conditions to their checks.
 
-    A claim that is neither shown `as_stated` nor `refuted` is inconclusive.
+    A claim that is neither shown `as_stated` nor `refuted` is inconclusive. If the `opposite`
+    effect is shown, the claim is reversed.
     """
     if as_stated:
         return "holds"
+    if opposite:
+        return "reversed"
     if not refuted:
         return "inconclusive"
     if corrected:

@@ -75,14 +75,6 @@ def table(
     return pd.DataFrame(rows, columns=["Claim", "The paper says", "We measured", "Verdict"])
 
 
-def summary(card: pd.DataFrame, rows: str = "claims") -> str:
-    kinds = card.Verdict.str.strip("*").str.replace(r"only when.*", "only when…", regex=True)
-    kinds = kinds.str.replace(r"^At σ.*", "depends on σ", regex=True)
-    kinds = kinds.str.replace(r"^reversed\..*", "reversed", regex=True)
-    counts = "; ".join(f"*{kind}*: {count}" for kind, count in kinds.value_counts().items())
-    return f"Of {len(card)} {rows} — {counts}."
-
-
 def __getattr__(name: str) -> object:
     from .._compat import names
 
