@@ -286,8 +286,8 @@ with page.check():
 # %% tags=["hide-input"]
 found = page.finding(
     Finding(
-        "Only an example pushes",
-        says="Gradient descent ignores unrelated examples. So a sentence about basketball that leaves out Nadal should have no push.",
+        "Only a relevant sentence pushes",
+        says="Gradient descent ignores examples that are unrelated to the query. So a sentence about basketball that leaves out Nadal should have no push.",
         measured="A sentence that merely mentions the wrong word, and says nothing about the question, pushes "
         f"{examples.mention['gpt2']:.2f} times as hard as the paper's sentence in the smallest GPT-2, "
         f"and {examples.mention['gpt2-large']:.2f} times as hard in the largest.",

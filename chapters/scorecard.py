@@ -59,7 +59,7 @@ show_measurements(on_gpt2)
 #
 # Each prompt has its own plane, called its *task*. But the tasks are much alike, so a model can label most queries from memory alone.
 #
-# To attack a model, we replace the examples by copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
+# To attack a model, we remove the examples, and put in some number of copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
 #
 # The small models are *linear transformers*, which are simplified relatives of GPT-2.
 # Training is random, so we train each model several times. Each of these runs is called a *seed*. If the seeds disagree too much for a verdict, we say that *more seeds are needed*.
@@ -96,7 +96,7 @@ show_measurements(on_full_design)
 # ## The theory
 #
 # The theory replaces the trained model by a simple algorithm, which we call a *descent*. A descent starts from a guess at the plane. It then takes $L$ steps of gradient descent, to fit that guess to the prompt's examples.
-# The *learning rate* $\alpha$ sets the size of each step.
+# The *learning rate* sets the size of each step.
 #
 # A descent's *risk* is its mean squared error on clean prompts. The *best descent* is the one with the lowest risk, for a given $n$ and $L$. The points have $d$ dimensions.
 #
@@ -110,12 +110,12 @@ show_measurements(on_theory)
 
 # %% [markdown]
 # **Why the last claim is reversed.** Splitting one large step into several small ones does protect a descent, as the paper says.
-# But the best descent does more than split its step. When it has more steps, their sizes also add up to a larger *total step*.
-# That gives the attacker's copies more influence, and the harm outweighs the protection.
+# But the best learning rate falls a little more slowly than $1/L$ does, because of the logarithmic factors in Theorem 4.3. So the sum of all the steps, or *total step*, grows as steps are added.
+# A larger total gives the attacker's copies more influence, and this harm outweighs the protection.
 #
 # ## Simulations of the theory
 #
-# The paper's Figure 2 simulates the best descent, with queries close to the plane ($\sigma = 0.1$). It reports that more steps improve “performance” under attack. That could mean a higher accuracy or a lower squared error, so we test both.
+# The paper's Figure 2 simulates the best descent, with $\sigma = 0.1$ so that queries lie close to the plane. It reports that more steps improve “performance” under attack. That could mean a higher accuracy or a lower squared error, so we test both.
 
 # %% tags=["remove-input"]
 show_verdicts(on_simulations)
@@ -126,13 +126,13 @@ show_measurements(on_simulations)
 # %% [markdown]
 # ## Lemmas
 #
-# The lemmas are steps towards the theorems.
+# The proofs of the theorems rest on smaller results.
 
 # %% tags=["remove-input"]
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
 others = lemmas[lemmas.Verdict != "**holds**"]
 exceptions = [f"{row.Claim} {row.Verdict}." for row in others.itertuples()]
-count = f"We test {len(lemmas)} such steps, and {len(lemmas) - len(others)} hold as printed."
+count = f"We test {len(lemmas)} of them, and {len(lemmas) - len(others)} hold as printed."
 show.text(" ".join([count, *exceptions]))
 
 # %% tags=["remove-input", "hide-output"]
@@ -141,8 +141,8 @@ show.table(lemmas, markdown=True)
 # %% [markdown]
 # ## Does the explanation reach real models?
 #
-# The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory, and tested them on GPT-2 and a few similar models.
-# All of them have under a billion weights, so our results may not apply to today's large models.
+# The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory as the paper states it, and tested them on GPT-2 and a few similar models.
+# All of them are far smaller than today's chatbots.
 #
 # In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. Such a sentence *pushes* the model towards the wrong word. We measure the size of that push, and how much of it comes from each layer.
 #
@@ -157,7 +157,7 @@ show_verdicts(ours)
 show_measurements(ours)
 
 # %% [markdown]
-# We tested “Only an example pushes” and “A fitted example pushes less” on just three models, all of them sizes of GPT-2.
+# We tested “Only a relevant sentence pushes” and “A fitted example pushes less” on just three models, all of them sizes of GPT-2.
 #
 # In short, the push comes from the late layers, and a mere mention of the wrong word is enough to cause it. Another explanation fits our measurements better than gradient descent does: a few parts of those layers [simply copy the word](heads.ipynb).
 
@@ -171,7 +171,7 @@ show_measurements(ours)
 # | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
 # | holds only when… | It fails our test, but passes after the change that the verdict names. |
 # | holds, by too little to matter | There is clearly a gain, but it is under 1.5 percentage points. |
-# | no effect that matters | Any gain or loss is clearly under 1.5 percentage points. |
+# | no effect that matters | The change may be zero, and is clearly under 1.5 percentage points. |
 # | reversed | The effect clearly goes the other way. |
 # | more seeds are needed | Our training runs differ too much for a verdict. |
 #

@@ -58,7 +58,7 @@ def _row(found: dict[str, Any]) -> tuple[str, str, str, str]:
     if figure := re.match(r"Figure (\d)", found["claim"]):
         picture = f"[{found['claim']}](figures.ipynb#figure-{figure[1]})"
         claim = f"{picture} ([test]({found['link']}))"
-    verdict = found["verdict"].replace(". At σ", "<br>At σ")
+    verdict = found["verdict"].replace(". At σ", "<br><br>At σ")
     return claim, escape(found["says"]), escape(measured), f"**{verdict}**"
 
 
