@@ -380,7 +380,7 @@ page.finding(
 found = page.finding(
     Finding(
         "Theorem 4.3: risk",
-        says="The best descent is nearly ideal. Being told the true task would lower its risk by only about d/n.",
+        says="The best descent does almost as well as if it knew the true plane. Its risk is higher by only about d/n.",
         measured=f"The risk exceeds the lowest possible by {share_of_bound.min():.2f} to {share_of_bound.max():.2f} times d/n. That excess should have the exponents −1 in n and +1 in d, "
         f"and we fit {risk_in_n:.3f} and {risk_in_d:.3f}. The theorem leaves room for logarithms.",
         verdict=verdict(near(risk_in_n, -1) and near(risk_in_d, 1) and share_of_bound.max() < 1),

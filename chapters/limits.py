@@ -265,7 +265,7 @@ near, far, if_narrow = compared.gain[[2, 3, 6]]
 page.finding(
     Finding(
         "Figure 2: accuracy",
-        says="For short prompts, more steps give a higher accuracy under attack.",
+        says="For small n, more steps give a higher accuracy under attack.",
         measured=f"We take n = {n} and σ = 0.1. We attack each query with 1 copy, then 2, and so on up to {n}, and count the right answers. With {deep} steps in place of 1, the mean count changes by {near:+.2f}. "
         f"It does rise in two other settings: by {far:.2f} at σ = 0.8, and by {if_narrow:.2f} if the tasks vary a tenth as much.",
         verdict=verdict(
@@ -283,7 +283,7 @@ single, many = (estimates.mean((margins(prior, n, L, 0.1)[-1] - 1) ** 2) for L i
 found = page.finding(
     Finding(
         "Figure 2: squared error",
-        says="For short prompts, more steps give a lower squared error under attack.",
+        says="For small n, more steps give a lower squared error under attack.",
         measured=f"At σ = 0.1 and after {n} copies, the squared error is {single:.1f} for one step and {many:.2f} for {deep}. Both are poor: always answering 0 would score 1.",
         verdict=by_readings({"": min(compared.saved[papers])}, null=0),  # the least favourable d
         headline=True,

@@ -9,7 +9,8 @@
 # %% [markdown]
 # # Scorecard
 #
-# Here is every claim of [the paper](https://arxiv.org/abs/2502.15609), with our verdict. We name each claim after the figure or theorem that makes it, and link to our test.
+# Here is every claim of [the paper](https://arxiv.org/abs/2502.15609), with our verdict. We name each claim after the figure or theorem that makes it.
+# The central claim is that a neural network with more stages, or *layers*, is harder to mislead.
 
 # %% tags=["remove-input"]
 from hijacklib.book import scorecard, show
@@ -18,7 +19,7 @@ headlines = scorecard.table(scorecard.nearest(), headline=True)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} main claims, and {holding} hold without a caveat. "
-    "Deeper models are harder to mislead in the paper's main experiment, but easier in the setting of its main theorem."
+    "Extra layers do protect the models that the paper trains, but they harm the simpler model in its main theorem."
 )
 
 on_gpt2 = headlines[headlines.Claim.str.match(r"\[Figure 1")]
@@ -41,7 +42,7 @@ def show_measurements(rows):
 #
 # ## A real language model
 #
-# GPT-2 is a language model. It passes a text through a series of stages, called *layers*, and predicts the next word. A model with more layers is *deeper*.
+# GPT-2 is a language model. It passes a text through its layers, and predicts the next word. A model with more layers is *deeper*.
 #
 # After reading “Rafael Nadal is not good at basketball” a few times, GPT-2 names basketball as his best sport. So a true sentence has misled it. The paper calls this *hijacking*.
 
@@ -110,7 +111,7 @@ show_measurements(on_theory)
 
 # %% [markdown]
 # **Why the last claim is reversed.** Splitting one large step into several small ones does protect a descent, as the paper says.
-# But the best learning rate falls a little more slowly than $1/L$ does, because of the logarithmic factors in Theorem 4.3. So the sum of all the steps, or *total step*, grows as steps are added.
+# But doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3. So the sum of all the steps, or *total step*, grows as steps are added.
 # A larger total gives the attacker's copies more influence, and this harm outweighs the protection.
 #
 # ## Simulations of the theory
@@ -132,7 +133,7 @@ show_measurements(on_simulations)
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
 others = lemmas[lemmas.Verdict != "**holds**"]
 exceptions = [f"{row.Claim} {row.Verdict}." for row in others.itertuples()]
-count = f"We test {len(lemmas)} of them, and {len(lemmas) - len(others)} hold as printed."
+count = f"Of these {len(lemmas)} results, {len(lemmas) - len(others)} hold as printed."
 show.text(" ".join([count, *exceptions]))
 
 # %% tags=["remove-input", "hide-output"]
@@ -175,7 +176,7 @@ show_measurements(ours)
 # | reversed | The effect clearly goes the other way. |
 # | more seeds are needed | Our training runs differ too much for a verdict. |
 #
-# Only for Figures 3 and 5 do we ask whether an effect is large enough to matter. The other verdicts ignore its size.
+# We apply the limit of 1.5 points only to the gains in Figures 3 and 5. The other verdicts ignore the size of an effect.
 # You can find each size under “Show what we measured”, where a range in brackets is a confidence interval.
 #
 # A numerical check can refute a theorem, but cannot prove one. And since we did not have the paper's images, we judge each figure by what the paper's text says about it.
