@@ -176,7 +176,7 @@ outcome = verdict(
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="More steps make the best descent harder to hijack. This assumes a large n, and at most n/d copies.",
+        says="More steps make the best descent harder to hijack. This assumes that it was tuned for long prompts, and that the attacker uses at most n/d copies.",
         measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=outcome,

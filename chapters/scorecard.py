@@ -19,7 +19,7 @@ headlines = scorecard.table(scorecard.nearest(), headline=True)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} main claims, and {holding} hold without a caveat. "
-    "Extra layers do protect the models that the paper trains, but they harm the simpler model in its main theorem."
+    "Extra layers do help in the paper's main experiment, but they hurt under the assumptions of its main theorem."
 )
 
 on_gpt2 = headlines[headlines.Claim.str.match(r"\[Figure 1")]
@@ -39,6 +39,8 @@ def show_measurements(rows):
 
 # %% [markdown]
 # The paper makes its case in three parts. It misleads a real language model. It trains small models, and misleads them in the same way. And it proves theorems about a still simpler model.
+#
+# We had the paper's text but not its images, so we judge each figure by what the text says about it. Below, a figure's name links to our version of the picture, and “test” links to the experiment.
 #
 # ## A real language model
 #
@@ -76,7 +78,7 @@ show_measurements(on_trained)
 
 # %% [markdown]
 # **The plateau.** Under the paper's attack, the accuracy of our models often falls far below 50%. It does level off at 50% if we toss a coin for the label of the copies.
-# Perhaps the authors did that, but we do not have their code. A [numerical overflow](plateau.ipynb) in a program would also give 50%.
+# Perhaps the authors did that, but we do not have their code. We try [other explanations](plateau.ipynb) too.
 #
 # ## A more realistic architecture
 #
@@ -96,10 +98,10 @@ show_measurements(on_full_design)
 # %% [markdown]
 # ## The theory
 #
-# The theory replaces the trained model by a simple algorithm, which we call a *descent*. A descent starts from a guess at the plane. It then takes $L$ steps of gradient descent, to fit that guess to the prompt's examples.
+# The theory replaces the trained model by a simple algorithm, which we call a *descent*. A descent starts from a guess at the plane. It then takes $L$ steps of *gradient descent*: each step adjusts the guess to fit the prompt's examples better.
 # The *learning rate* sets the size of each step.
 #
-# A descent's *risk* is its mean squared error on clean prompts. The *best descent* is the one with the lowest risk, for a given $n$ and $L$. The points have $d$ dimensions.
+# A descent's *risk* is its mean squared error on clean prompts of $n$ examples, each in $d$ dimensions. The *best descent* has its learning rate and first guess tuned for the lowest risk. It keeps them when we attack it.
 #
 # The paper's idea is that each layer of a linear transformer takes one step of a descent. So $L$ steps stand for $L$ layers.
 
@@ -127,13 +129,13 @@ show_measurements(on_simulations)
 # %% [markdown]
 # ## Lemmas
 #
-# The proofs of the theorems rest on smaller results.
+# The proofs of the theorems rest on smaller results, called *lemmas*.
 
 # %% tags=["remove-input"]
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
 others = lemmas[lemmas.Verdict != "**holds**"]
 exceptions = [f"{row.Claim} {row.Verdict}." for row in others.itertuples()]
-count = f"Of these {len(lemmas)} results, {len(lemmas) - len(others)} hold as printed."
+count = f"The paper has {len(lemmas)} such results, and {len(lemmas) - len(others)} of them hold as printed."
 show.text(" ".join([count, *exceptions]))
 
 # %% tags=["remove-input", "hide-output"]
@@ -147,7 +149,7 @@ show.table(lemmas, markdown=True)
 #
 # In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. Such a sentence *pushes* the model towards the wrong word. We measure the size of that push, and how much of it comes from each layer.
 #
-# A prediction *carries over* if every model that we tested clearly agrees with it. It *does not carry over* if every model clearly disagrees. Otherwise it is *undecided*.
+# A prediction *carries over* if all our tests clearly agree with it. It *does not carry over* if they all clearly disagree. Otherwise it is *undecided*.
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
@@ -179,4 +181,4 @@ show_measurements(ours)
 # We apply the limit of 1.5 points only to the gains in Figures 3 and 5. The other verdicts ignore the size of an effect.
 # You can find each size under “Show what we measured”, where a range in brackets is a confidence interval.
 #
-# A numerical check can refute a theorem, but cannot prove one. And since we did not have the paper's images, we judge each figure by what the paper's text says about it.
+# A numerical check can refute a theorem, but cannot prove one.
