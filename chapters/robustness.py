@@ -176,8 +176,8 @@ outcome = verdict(
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="More steps make the best descent harder to hijack. This assumes that it was tuned for long prompts, and that the attacker uses at most n/d copies.",
-        measured=f"We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
+        says="More steps make the best descent harder to hijack. The theorem assumes that the descent was tuned on prompts with a large n. It also limits the number of copies.",
+        measured=f"The theorem allows about n/d copies at most. We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=outcome,
         headline=True,

@@ -101,7 +101,7 @@ show_measurements(on_full_design)
 # The theory replaces the trained model by a simple algorithm, which we call a *descent*. A descent starts from a guess at the plane. It then takes $L$ steps of *gradient descent*: each step adjusts the guess to fit the prompt's examples better.
 # The *learning rate* sets the size of each step.
 #
-# A descent's *risk* is its mean squared error on clean prompts of $n$ examples, each in $d$ dimensions. The *best descent* has its learning rate and first guess tuned for the lowest risk. It keeps them when we attack it.
+# A descent's *risk* is its mean squared error on clean prompts of $n$ examples, each in $d$ dimensions. The *best descent* has its learning rate and first guess tuned for the lowest risk. We do not tune it again for the attack.
 #
 # The paper's idea is that each layer of a linear transformer takes one step of a descent. So $L$ steps stand for $L$ layers.
 
@@ -113,8 +113,8 @@ show_measurements(on_theory)
 
 # %% [markdown]
 # **Why the last claim is reversed.** Splitting one large step into several small ones does protect a descent, as the paper says.
-# But doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3. So the sum of all the steps, or *total step*, grows as steps are added.
-# A larger total gives the attacker's copies more influence, and this harm outweighs the protection.
+# But doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3. A deeper descent therefore travels further in all. We say that its *total step* is larger.
+# This gives the attacker's copies more influence, and the harm outweighs the protection.
 #
 # ## Simulations of the theory
 #
@@ -171,7 +171,7 @@ show_measurements(ours)
 # |---|---|
 # | holds | Our check passes on the claim as the paper states it. |
 # | holds, with a gap in its proof | The statement passes, but a step of its proof does not. |
-# | holds once corrected | It fails as printed, and passes after a repair that the chapter gives. |
+# | holds once corrected | It fails as printed, and passes after a repair. The claim's link leads to that repair. |
 # | holds only when… | It fails our test, but passes after the change that the verdict names. |
 # | holds, by too little to matter | There is clearly a gain, but it is under 1.5 percentage points. |
 # | no effect that matters | The change may be zero, and is clearly under 1.5 percentage points. |
