@@ -152,7 +152,10 @@ found = page.finding(
         f"{most['independent']:.0%}. In our deepest models, the numbers also grow too large for the computer, or overflow. If a program reads every overflow as −1, it is right on half of the queries, so it also reports 50%.",
         verdict=verdict(
             most["opposite"].low > 0.5,
-            when={"the copies get a random label": most["independent"].low > 0.5},
+            when={
+                "we change the attack, and label the copies by a coin toss": most["independent"].low
+                > 0.5
+            },
             refuted=most["opposite"].high < 0.5,
         ),
         headline=True,

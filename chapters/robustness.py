@@ -176,7 +176,7 @@ outcome = verdict(
 found = page.finding(
     Finding(
         "Theorem 4.5: depth",
-        says="More steps make the best descent harder to hijack. The theorem assumes that the descent was tuned on prompts with a large n. It also limits the number of copies.",
+        says="If n is large and the number of copies is limited, more steps make the best descent harder to hijack.",
         measured=f"The theorem allows about n/d copies at most. We take n = {n:,}, d = {d} and {N:g} copies. Going from 1 step to {deep} changes the best descent's accuracy "
         f"by {further:+.1f} points. With the total step fixed, the change is {finer:+.1f}.",
         verdict=outcome,

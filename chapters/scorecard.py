@@ -101,7 +101,7 @@ show_measurements(on_full_design)
 # The theory replaces the trained model by a simple algorithm, which we call a *descent*. A descent starts from a guess at the plane. It then takes $L$ steps of *gradient descent*: each step adjusts the guess to fit the prompt's examples better.
 # The *learning rate* sets the size of each step.
 #
-# A descent's *risk* is its mean squared error on clean prompts of $n$ examples, each in $d$ dimensions. The *best descent* has its learning rate and first guess tuned for the lowest risk. We do not tune it again for the attack.
+# A descent predicts a number, whose sign is its answer. Its *risk* is the mean squared error of that number on clean prompts of $n$ examples, each in $d$ dimensions. The *best descent* has its learning rate and first guess tuned for the lowest risk. We do not tune it again for the attack.
 #
 # The paper's idea is that each layer of a linear transformer takes one step of a descent. So $L$ steps stand for $L$ layers.
 
@@ -113,12 +113,13 @@ show_measurements(on_theory)
 
 # %% [markdown]
 # **Why the last claim is reversed.** Splitting one large step into several small ones does protect a descent, as the paper says.
-# But doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3. A deeper descent therefore travels further in all. We say that its *total step* is larger.
-# This gives the attacker's copies more influence, and the harm outweighs the protection.
+# But doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3. So the *total step*, which is the number of steps times their size, gets larger.
+# A larger total gives the attacker's copies more influence, and the harm outweighs the protection.
 #
 # ## Simulations of the theory
 #
-# The paper's Figure 2 simulates the best descent, with $\sigma = 0.1$ so that queries lie close to the plane. It reports that more steps improve “performance” under attack. That could mean a higher accuracy or a lower squared error, so we test both.
+# The paper's Figure 2 simulates the best descent for a much smaller $n$ than the theorems assume. The queries lie close to the plane, at $\sigma = 0.1$.
+# The paper reports that more steps improve “performance” under attack. That could mean a higher accuracy or a lower squared error, so we test both.
 
 # %% tags=["remove-input"]
 show_verdicts(on_simulations)
