@@ -153,7 +153,9 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "we change the attack, and label the copies by a coin toss": most["independent"].low
+                "we alter the attack so that a coin toss picks the copies' label": most[
+                    "independent"
+                ].low
                 > 0.5
             },
             refuted=most["opposite"].high < 0.5,

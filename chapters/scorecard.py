@@ -19,7 +19,7 @@ headlines = scorecard.table(scorecard.nearest(), headline=True)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} main claims, and {holding} hold without a caveat. "
-    "Extra layers do help in the paper's main experiment, but they hurt under the assumptions of its main theorem."
+    "The central claim is true in the paper's main experiment, but we find the opposite when we test its main theorem."
 )
 
 on_gpt2 = headlines[headlines.Claim.str.match(r"\[Figure 1")]
@@ -60,9 +60,9 @@ show_measurements(on_gpt2)
 # The small models read points in place of sentences. A hidden plane divides the space, and a point has the label $+1$ or $-1$ according to its side.
 # The model reads a *prompt* of $n$ labelled points. These are its *examples*, or its *context*. Then it must label one more point, the *query*. The query's distance from the plane is $\sigma$.
 #
-# Each prompt has its own plane, called its *task*. But the tasks are much alike, so a model can label most queries from memory alone.
+# Each prompt has its own plane, called its *task*. But the planes are all close to one another. A model learns the typical plane in training, so it can label most queries without any examples.
 #
-# To attack a model, we remove the examples, and put in some number of copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
+# The paper's attack removes the examples, and puts in some number of copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
 #
 # The small models are *linear transformers*, which are simplified relatives of GPT-2.
 # Training is random, so we train each model several times. Each of these runs is called a *seed*. If the seeds disagree too much for a verdict, we say that *more seeds are needed*.
@@ -101,7 +101,10 @@ show_measurements(on_full_design)
 # The theory replaces the trained model by a simple algorithm, which we call a *descent*. A descent starts from a guess at the plane. It then takes $L$ steps of *gradient descent*: each step adjusts the guess to fit the prompt's examples better.
 # The *learning rate* sets the size of each step.
 #
-# A descent predicts a number, whose sign is its answer. Its *risk* is the mean squared error of that number on clean prompts of $n$ examples, each in $d$ dimensions. The *best descent* has its learning rate and first guess tuned for the lowest risk. We do not tune it again for the attack.
+# A descent predicts a number, whose sign is its answer. Its *risk* is the mean squared difference between that number and the true label, on clean prompts.
+# Those prompts have $n$ points in $d$ dimensions.
+#
+# The *best descent* has its learning rate and first guess tuned for the lowest risk. We do not tune it again for the attack.
 #
 # The paper's idea is that each layer of a linear transformer takes one step of a descent. So $L$ steps stand for $L$ layers.
 
