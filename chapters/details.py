@@ -370,7 +370,7 @@ early = exponent(long[long.depth <= 8], "rate", "depth")
 page.finding(
     Finding(
         "Theorem 4.3: rate",
-        says="For long prompts, the best learning rate is 1/(nL), apart from logarithmic factors.",
+        says="For long prompts, the best learning rate is proportional to 1/(nL), apart from logarithmic factors.",
         measured=f"If the best rate were 1/(nL), it would have the exponent −1 in both n and L. For long prompts and many steps, we measure {rate_in_n:.3f} in n and {rate_in_depth:.3f} in L. Logarithms explain the gap. "
         f"The paper tries only 1 to 8 steps. There the logarithms matter more, and the exponent in L is {early:.3f}.",
         verdict=verdict(near(rate_in_n, -1) and near(rate_in_depth, -1) and right_size),

@@ -416,7 +416,7 @@ smol = "SmolLM2-135M-Instruct"
 found = page.finding(
     Finding(
         "Finer steps protect",
-        says="If we run a layer several times, each time with a fraction of its effect, the model becomes harder to hijack.",
+        says="Splitting a step into smaller ones protects a descent. So splitting a layer into several weaker layers should protect a real model.",
         measured="We ran each middle layer four times at a quarter of its strength. If finer steps protect, the push will shrink. "
         f"In GPT-2 it goes from {usual['gpt2']:.1f} in log-odds to {usual['gpt2'] + finest['gpt2'].value:.1f}, a change of {finest['gpt2']:+.2f}. "
         f"In another model, SmolLM2, the change is {finest[smol]:+.2f}.",

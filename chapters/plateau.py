@@ -153,7 +153,7 @@ found = page.finding(
         verdict=verdict(
             most["opposite"].low > 0.5,
             when={
-                "we alter the attack so that a coin toss picks the copies' label": most[
+                "we use a different attack, in which all the copies share one random label": most[
                     "independent"
                 ].low
                 > 0.5

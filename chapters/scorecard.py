@@ -19,7 +19,7 @@ headlines = scorecard.table(scorecard.nearest(), headline=True)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
     f"We test {len(headlines)} main claims, and {holding} hold without a caveat. "
-    "The central claim is true in the paper's main experiment, but we find the opposite when we test its main theorem."
+    "More layers do protect the networks in the paper's main experiment, but they make the simpler model of the main theorem easier to mislead."
 )
 
 on_gpt2 = headlines[headlines.Claim.str.match(r"\[Figure 1")]
@@ -57,7 +57,7 @@ show_measurements(on_gpt2)
 # %% [markdown]
 # ## Small trained models
 #
-# The small models read points in place of sentences. A hidden plane divides the space, and a point has the label $+1$ or $-1$ according to its side.
+# This is the paper's main experiment. The small models read points in place of sentences. A hidden plane divides the space, and a point has the label $+1$ or $-1$ according to its side.
 # The model reads a *prompt* of $n$ labelled points. These are its *examples*, or its *context*. Then it must label one more point, the *query*. The query's distance from the plane is $\sigma$.
 #
 # Each prompt has its own plane, called its *task*. But the planes are all close to one another. A model learns the typical plane in training, so it can label most queries without any examples.
@@ -77,8 +77,8 @@ show.text(
 show_measurements(on_trained)
 
 # %% [markdown]
-# **The plateau.** Under the paper's attack, the accuracy of our models often falls far below 50%. It does level off at 50% if we toss a coin for the label of the copies.
-# Perhaps the authors did that, but we do not have their code. We try [other explanations](plateau.ipynb) too.
+# **The plateau.** Under the paper's attack, the accuracy of our models often falls far below 50%. It does level off at 50% if the attacker ignores the true label, and picks one by a coin toss.
+# Perhaps the authors did that, but we do not have their code.
 #
 # ## A more realistic architecture
 #
@@ -106,7 +106,7 @@ show_measurements(on_full_design)
 #
 # The *best descent* has its learning rate and first guess tuned for the lowest risk. We do not tune it again for the attack.
 #
-# The paper's idea is that each layer of a linear transformer takes one step of a descent. So $L$ steps stand for $L$ layers.
+# The paper's idea is that each layer of a linear transformer takes one step of a descent. So $L$ steps stand for $L$ layers. Theorem 4.5 is the main theorem.
 
 # %% tags=["remove-input"]
 show_verdicts(on_theory)
