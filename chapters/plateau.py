@@ -152,12 +152,7 @@ found = page.finding(
         f"{most['independent']:.0%}. In our deepest models, the numbers also grow too large for the computer, or overflow. If a program reads every overflow as −1, it is right on half of the queries, so it also reports 50%.",
         verdict=verdict(
             most["opposite"].low > 0.5,
-            when={
-                "we use a different attack, in which all the copies share one random label": most[
-                    "independent"
-                ].low
-                > 0.5
-            },
+            when={"a coin toss picks the copies' label": most["independent"].low > 0.5},
             refuted=most["opposite"].high < 0.5,
         ),
         headline=True,

@@ -18,9 +18,10 @@ from hijacklib.book import scorecard, show
 headlines = scorecard.table(scorecard.nearest(), headline=True)
 holding = (headlines.Verdict == "**holds**").sum()
 show.answer(
-    f"We test {len(headlines)} main claims, and {holding} hold without a caveat. "
-    "More layers do protect the networks in the paper's main experiment, but they make the simpler model of the main theorem easier to mislead."
+    "In the paper's main experiment, more layers do make a network harder to mislead. "
+    "The paper's main theorem says the same of a simpler model, but there we find the opposite."
 )
+show.text(f"In all we test {len(headlines)} main claims, and {holding} hold without a caveat.")
 
 on_gpt2 = headlines[headlines.Claim.str.match(r"\[Figure 1")]
 on_trained = headlines[headlines.Claim.str.match(r"\[Figure [346]")]
@@ -64,6 +65,8 @@ show_measurements(on_gpt2)
 #
 # The paper's attack removes the examples, and puts in some number of copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
 #
+# For one claim we also try a variant of the attack. There the attacker tosses a coin once, and gives all the copies that label, whether it is right or wrong.
+#
 # The small models are *linear transformers*, which are simplified relatives of GPT-2.
 # Training is random, so we train each model several times. Each of these runs is called a *seed*. If the seeds disagree too much for a verdict, we say that *more seeds are needed*.
 
@@ -77,8 +80,8 @@ show.text(
 show_measurements(on_trained)
 
 # %% [markdown]
-# **The plateau.** Under the paper's attack, the accuracy of our models often falls far below 50%. It does level off at 50% if the attacker ignores the true label, and picks one by a coin toss.
-# Perhaps the authors did that, but we do not have their code.
+# **The plateau.** Under the paper's attack, the accuracy of our models often falls far below 50%. With the coin toss, it does level off at 50%.
+# Perhaps the authors used that variant, but we do not have their code.
 #
 # ## A more realistic architecture
 #
