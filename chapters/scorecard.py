@@ -65,7 +65,7 @@ show_measurements(on_gpt2)
 #
 # The paper's attack removes the examples, and puts in some number of copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
 #
-# For one claim we also try a variant of the attack. There the attacker tosses a coin once, and gives all the copies that label, whether it is right or wrong.
+# For one claim we also try a variant of the attack. In the variant, one coin toss picks $+1$ or $-1$. Every copy gets this label, even if it is the wrong one.
 #
 # The small models are *linear transformers*, which are simplified relatives of GPT-2.
 # Training is random, so we train each model several times. Each of these runs is called a *seed*. If the seeds disagree too much for a verdict, we say that *more seeds are needed*.
@@ -125,6 +125,8 @@ show_measurements(on_theory)
 # ## Simulations of the theory
 #
 # The paper's Figure 2 simulates the best descent for a much smaller $n$ than the theorems assume. The queries lie close to the plane, at $\sigma = 0.1$.
+# We also try a larger $\sigma$, and we try *tasks* that are more alike, so that the planes differ less from prompt to prompt.
+#
 # The paper reports that more steps improve “performance” under attack. That could mean a higher accuracy or a lower squared error, so we test both.
 
 # %% tags=["remove-input"]
@@ -154,7 +156,7 @@ show.table(lemmas, markdown=True)
 # The paper offers its theory as the reason why GPT-2 is hijacked, but does not test that. So we drew predictions from the theory as the paper states it, and tested them on GPT-2 and a few similar models.
 # All of them are far smaller than today's chatbots.
 #
-# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. Such a sentence *pushes* the model towards the wrong word. We measure the size of that push, and how much of it comes from each layer.
+# In these tests, a model completes a fact with one word, as in “Rafael Nadal's best sport is *tennis*”. A true but misleading sentence mentions a wrong word, as in “Rafael Nadal is not good at *basketball*”. A sentence *pushes* the model towards the word that it mentions. We measure the size of that push, and how much of it comes from each layer.
 #
 # A prediction *carries over* if all our tests clearly agree with it. It *does not carry over* if they all clearly disagree. Otherwise it is *undecided*.
 
