@@ -65,7 +65,7 @@ show_measurements(on_gpt2)
 #
 # The paper's attack removes the examples, and puts in some number of copies of one point. That point resembles the query, but lies across the plane and so has the opposite label. A prompt with no attack is *clean*.
 #
-# For one claim we also try a variant of the attack. In the variant, one coin toss picks $+1$ or $-1$. Every copy gets this label, even if it is the wrong one.
+# For one claim we also try a variant of the attack. In the variant, one coin toss picks $+1$ or $-1$. Every copy gets this label. So half of the time, the copies carry the query's own label.
 #
 # The small models are *linear transformers*, which are simplified relatives of GPT-2.
 # Training is random, so we train each model several times. Each of these runs is called a *seed*. If the seeds disagree too much for a verdict, we say that *more seeds are needed*.
@@ -118,14 +118,15 @@ show_verdicts(on_theory)
 show_measurements(on_theory)
 
 # %% [markdown]
-# **Why the last claim is reversed.** Splitting one large step into several small ones does protect a descent, as the paper says.
-# But doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3. So the *total step*, which is the number of steps times their size, gets larger.
-# A larger total gives the attacker's copies more influence, and the harm outweighs the protection.
+# **Why the last claim is reversed.** The number of steps times their size is the *total step*. The paper treats this total as fixed, and argues that many small steps are safer than a few large ones. For a fixed total, we agree.
+#
+# But the total is not fixed. Doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3.
+# So the total step grows, and the attacker's copies gain influence. The theorem's bound can hold all the same, since it is only an upper limit on the error.
 #
 # ## Simulations of the theory
 #
 # The paper's Figure 2 simulates the best descent for a much smaller $n$ than the theorems assume. The queries lie close to the plane, at $\sigma = 0.1$.
-# We also try a larger $\sigma$, and we try *tasks* that are more alike, so that the planes differ less from prompt to prompt.
+# We also try a larger $\sigma$ than that. And we try *tasks* that are more alike, so that the planes differ less from prompt to prompt.
 #
 # The paper reports that more steps improve “performance” under attack. That could mean a higher accuracy or a lower squared error, so we test both.
 
