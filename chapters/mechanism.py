@@ -336,7 +336,7 @@ with page.check():
 found = page.finding(
     Finding(
         "A fitted example pushes less",
-        says="Gradient descent learns little from an example that it already fits. So a sentence should push less if it mentions the answer that the model already favours.",
+        says="Gradient descent learns little from an example that it already fits. So if the model already favours tennis, a sentence that mentions tennis should push it less than one that mentions basketball.",
         measured=f"A sentence that names the right word moves the smallest GPT-2 only {fitted['gpt2']:.2f} times as far as one that names the wrong word. "
         f"The ratio is {fitted['gpt2-large']:.2f} in the largest, and {descent['affirms answer']:.2f} in gradient descent.",
         verdict=carries_over((x.high < 1 for x in fitted), (x.low > 1 for x in fitted)),

@@ -121,7 +121,7 @@ show_measurements(on_theory)
 # **Why the last claim is reversed.** The number of steps times their size is the *total step*. The paper treats this total as fixed, and argues that many small steps are safer than a few large ones. For a fixed total, we agree.
 #
 # But the total is not fixed. Doubling the number of steps does not quite halve the best learning rate, because of the logarithmic factors in Theorem 4.3.
-# So the total step grows, and the attacker's copies gain influence. The theorem's bound can hold all the same, since it is only an upper limit on the error.
+# So the total step grows, and the attacker's copies gain influence. This does not break the bound in Theorem 4.5, since the chance of a wrong answer can rise and still stay below it.
 #
 # ## Simulations of the theory
 #
