@@ -75,7 +75,7 @@ show_verdicts(on_trained)
 
 # %% tags=["remove-input", "hide-output"]
 show.text(
-    "Points are percentage points of [*accuracy held*](attacks.ipynb#one-number-for-each-curve), which is the accuracy averaged over attacks of 1 to 10 copies."
+    "Figures 3, 5 and 6 are judged on the [*accuracy held*](attacks.ipynb#one-number-for-each-curve), in percentage points. We add copies one at a time up to 10, note the lowest accuracy so far, and average those ten values."
 )
 show_measurements(on_trained)
 
@@ -85,7 +85,7 @@ show_measurements(on_trained)
 #
 # ## A more realistic architecture
 #
-# The paper repeats the attack on models that still read points, but are built like GPT-2. It does not say which $\sigma$ it uses. So we try four fixed values, and also draw $\sigma$ at random.
+# The paper repeats the attack on models that still read points, but are built like GPT-2. It does not say which $\sigma$ it uses. So we try four fixed values, and also draw $\sigma$ at random. Our models are far smaller than the paper's.
 #
 # We [decided beforehand](plan.md) that depth *matters* if doubling it changes the accuracy under attack by at least 1.5 percentage points. A smaller change gets one of two verdicts:
 #
@@ -145,7 +145,9 @@ show_measurements(on_simulations)
 lemmas = scorecard.table(scorecard.nearest(), headline=False)
 others = lemmas[lemmas.Verdict != "**holds**"]
 exceptions = [f"{row.Claim} {row.Verdict}." for row in others.itertuples()]
-count = f"The paper has {len(lemmas)} such results, and {len(lemmas) - len(others)} of them hold as printed."
+count = (
+    f"We test {len(lemmas)} such results, and {len(lemmas) - len(others)} of them hold as printed."
+)
 show.text(" ".join([count, *exceptions]))
 
 # %% tags=["remove-input", "hide-output"]
