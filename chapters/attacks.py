@@ -200,7 +200,7 @@ restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
 shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
         "We draw the training prompts in a cheaper way.",
-        "with the paper's prompts",
+        "if we correct for the cheaper prompts",
         gains_in(as_if_unshared(finished, twins)),
     ),
     (
@@ -210,7 +210,7 @@ shortcuts = [  # what we do, the name of its test, and the gains under that test
     ),
     (
         "We stop training earlier than the paper does.",
-        "with all the paper's steps",
+        "if we correct for the early stop",
         gains_in(as_if_unstopped(finished, twins)),
     ),
 ]
@@ -235,7 +235,8 @@ for shortcut, test, again in shortcuts:
 show.text("\n".join(lines))
 
 # %% [markdown]
-# The first and last tests are weak, because they rest on [a few slow runs](training.ipynb#what-sharing-changes). Neither can change a verdict on $n$. The last has only one model, with two layers.
+# The first and last tests are weak. They estimate a shortcut's effect from [a few slow runs](training.ipynb#what-sharing-changes), and treat that estimate as exact.
+# The changed verdict comes from a single run with four layers. The last test has only one model, with two layers. Neither test can change a verdict on $n$.
 
 # %% tags=["remove-input", "hide-output"]
 for _, test, again in shortcuts:

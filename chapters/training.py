@@ -147,12 +147,12 @@ runs = recorded("main")
 held = held_in_points(runs["held"])
 pairs = beside_twins(held, held_in_points(recorded("twins")["held"]))
 
-leads = pairs.query("steps == 200_000").groupby("sigma").lead
-largest = leads.agg(lambda lead: lead.abs().max())
+leads = pairs.query("steps == 200_000")
+largest = leads.lead.abs().groupby([leads.depth, leads.sigma]).max()
 between_seeds = held.groupby("sigma").apply(lambda rows: spread_of_seeds(rows).value)
 
 with page.check():
-    assert (largest < between_seeds).all(), "at some σ, sharing matters more than the seed does"
+    assert (largest[2] < between_seeds).all(), "expected two-layer twins to stay near their runs"
 
 # %% tags=["hide-input"]
 names = [
@@ -161,10 +161,16 @@ names = [
 table = pairs.assign(twin=names).pivot(index="twin", columns="sigma", values="lead")
 table.loc["between seeds"] = between_seeds
 show.table(table.add_prefix("σ = ").reset_index(), "z.1f")
+show.text(
+    f"With two layers, a twin is at most {largest[2].max():.1f} points from its run. With four, it is up to {largest[4].max():.1f} points away."
+)
 show.provenance(recorded("twins")["runs"])
 
 # %% [markdown]
-# In these pairs, sharing matters less than the seed does. But they are few, and eight layers have no twin, since one would take several hours.
+# With two layers, sharing matters far less than the seed does. With four, it can matter as much: near the boundary, one twin is further from its run than the standard deviation between seeds.
+# That twin is more robust there than its run, and the other is slightly less so. Two pairs cannot show whether sharing has a bias, or only sends a run along another random path.
+# Eight layers have no twin, since one would take several hours.
+#
 # The main path [adds these differences](attacks.ipynb#checking-figure-3) to the accuracy held, to see whether its verdicts change. It adds the same amount at every $n$, so that check covers the effect of depth but not that of $n$.
 # The long twin's change after step 200,000 is added to all the deeper models alike. So that check compares only one layer with more.
 #
@@ -232,7 +238,7 @@ show.text(f"""A study that stopped at step 20,000 would find that depth *hurts* 
 
 # %% tags=["remove-cell"]
 page.answer("""Nearly: we compile the gradient, stop early, and let many queries share one set of examples.
-    In the runs that we compared, that sharing changes a model's robustness less than a new random start does.""")
+    That sharing hardly changes the robustness of our two-layer models, but in deeper ones it can matter as much as a new random start.""")
 
 # %% [markdown]
 # ## Exercises

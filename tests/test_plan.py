@@ -175,17 +175,6 @@ def test_the_twins_shift_the_deep_runs_at_their_own_sigma():
     assert as_if_unstopped(held, twins).held.tolist() == (held.held + shifts).tolist()
 
 
-def test_the_book_reads_a_seed_only_once_all_of_its_runs_have_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr(findings, "RESULTS", tmp_path)
-    (tmp_path / "compiled").mkdir()
-    for job in plan(["twins"], "book"):
-        if (job.n, job.depth, job.seed) != (10, 4, 1):
-            job.path(tmp_path).touch()
-    assert findings._on_record("twins", {"n": 10}) == {"seed": [0, 2], "n": 10}
-    assert findings._on_record("twins", {"seed": 1}) == {"seed": 1}
-    assert findings._on_record("main", {}) == {}  # a missing run of any other is an error
-
-
 def test_the_doubling_has_not_ended_while_one_run_is_left(tmp_path, monkeypatch):
     monkeypatch.setattr(findings, "RESULTS", tmp_path)
     (tmp_path / "compiled").mkdir()

@@ -18,7 +18,7 @@ from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
-SLOW = catalogue.plan(["doubled", "twins"], "book")
+SLOW = catalogue.plan(["doubled"], "book")
 """These runs take many hours, and are committed as they end."""
 
 
@@ -42,7 +42,7 @@ def assert_recorded(job, tables, **rows):
 
 def test_results_are_whole_with_no_strays_and_small():
     finished = [job for job in JOBS if job.finished(RESULTS)]
-    assert set(JOBS) - set(finished) <= {job for job in SLOW if job.seed > 0}
+    assert set(JOBS) - set(finished) <= set(SLOW)
     files = list(RESULTS.glob("*/*"))
     assert {re.sub(r"(.snapshots)?$", "", f"{x.parent.name}/{x.stem}") for x in files} == {
         job.name for job in finished

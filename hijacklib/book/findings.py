@@ -80,28 +80,12 @@ def _has_ended(experiment: str) -> bool:
     return all(job.path(RESULTS).exists() for job in plan([experiment], "book"))
 
 
-def _on_record(experiment: str, only: dict[str, object]) -> dict[str, object]:
-    """The labels to read. The twins take many hours, so unless seeds are named, these are the
-    seeds whose twins have all ended."""
-    from ..experiments.catalogue import plan
-
-    if experiment != "twins":
-        return only
-    jobs = plan([experiment], "book")
-    planned = {job.labels["seed"] for job in jobs}
-    waiting = {job.labels["seed"] for job in jobs if not job.path(RESULTS).exists()}
-    return {"seed": sorted(planned - waiting)} | only
-
-
 @functools.cache
 def recorded(experiment: str, **only: object) -> dict[str, pd.DataFrame]:
-    """The committed results of an experiment at the book's scale, or those with these labels.
-
-    Of `twins` it reads the seeds whose runs have all ended.
-    """
+    """The committed results of an experiment at the book's scale, or those with these labels."""
     from ..experiments.catalogue import load_results  # late: it imports every kind of job
 
-    return load_results(RESULTS, experiment, "book", only=_on_record(experiment, only))
+    return load_results(RESULTS, experiment, "book", only=only)
 
 
 @functools.cache
@@ -116,7 +100,7 @@ def recorded_models(experiment: str, **only: object) -> dict[tuple[float, int, i
 
     return {
         (job.prior.variance, job.n, job.depth, job.seed): job.model(RESULTS).requires_grad_(False)
-        for job in _selected(plan([experiment], "book"), _on_record(experiment, only))
+        for job in _selected(plan([experiment], "book"), only)
         if isinstance(job, TrainingJob)
         and not (isinstance(job, CompiledJob) and job.diverged(RESULTS))
     }
