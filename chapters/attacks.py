@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, so that it never rises. Then we average this new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, starting from no copies, so that it never rises. Then we average this new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -117,13 +117,14 @@ page.sliders(
 # ### Checking Figure 3
 #
 # The paper claims that the accuracy under attack rises with the depth, and with $n$. To test that, we fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
+# To see which layers help, we also fit the depths from 1 to 2 and from 2 to 8 separately.
 # Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
 #
 # - If the interval is above zero, the paper's claim *holds*. If it is below zero, the claim is *reversed*.
 # - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*.
 # - If it includes zero and reaches below −1.5 or above +1.5, *more seeds are needed*.
 #
-# We first train each setting with five seeds. If they give no verdict, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
+# We first train each setting with five seeds. If more are needed, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
 
 # %% tags=["hide-input"]
 batches = [runs, recorded("doubled")] if _has_ended("doubled") else [runs]
@@ -142,7 +143,7 @@ def gains_in(held, without=()):
             ("n, 10 to 40", at_distance, "n"),
         ]:
             gains[doubling, distance] = planned_gain(rows, of, without=without)
-    return pd.Series(gains).rename_axis(["doubling", "sigma"]).sort_index()
+    return pd.Series(gains).rename_axis(["range of the fit", "sigma"]).sort_index()
 
 
 gains = gains_in(finished)
@@ -184,59 +185,55 @@ if len(undecided):
 one_layer = held.query("depth == 1 and sigma == '0.8'")
 from_longer = planned_gain(one_layer, "n")
 
-show.text(f"At σ = 0.8, one-layer models gain {from_longer:+.1f} points for each doubling of $n$.")
+show.text(
+    f"At σ = 0.8, one-layer models gain {from_longer:+.1f} points for each doubling of $n$ (97% interval)."
+)
 with page.check():
     assert from_longer.low > 0, "expected one layer to gain from longer prompts"
 
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
-# **Do our shortcuts matter?** We take three [shortcuts](training.ipynb) in training, which the paper does not describe. We [planned a test of each](plan.md#what-the-twins-can-change), to see whether it could change a verdict.
+# **Do our shortcuts matter?** Our training differs from the paper's in [three ways](training.ipynb). We [planned a test](plan.md#what-the-twins-can-change) of whether each could change a verdict.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
 undone = pd.concat([batch.get("undone") for batch in batches])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
-shortcuts = [  # what we do, the name of its test, and the gains under that test
+shortcuts = [  # what we do and how we test it, the name of its test, and the gains under that test
     (
-        "We draw the training prompts in a cheaper way.",
+        "We draw the training prompts in a cheaper way. To test this, we retrained a few models with the paper's prompts. This changed their *accuracy held*. We added that change to every model with two or more layers, and applied our rule again.",
         "if we correct for the cheaper prompts",
         gains_in(as_if_unshared(finished, twins)),
     ),
     (
-        "When a run's numbers overflow, we restart it from a slightly earlier point.",
+        "When a run's numbers overflow, we restart it from a slightly earlier point. To test this, we left out the restarted runs.",
         "if we leave out the restarted runs",
         gains_in(finished, without=restarted),
     ),
     (
-        "We stop training earlier than the paper does.",
+        "We stop training earlier than the paper does. To test this, we trained one model for as long as the paper does. Again we added its change to every model with two or more layers.",
         "if we correct for the early stop",
         gains_in(as_if_unstopped(finished, twins)),
     ),
 ]
-subjects = {
-    "depth, 1 to 8": "depth",
-    "depth, 1 to 2": "the second layer",
-    "depth, 2 to 8": "the later layers",
-    "n, 10 to 40": "longer prompts",
-}
 
 lines = []
-changes = {doubling: [] for doubling in subjects}
+changes = {doubling: [] for doubling, _ in gains.index}
 for shortcut, test, again in shortcuts:
     tested = again.map(decide)
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
-        change = f"{test.capitalize()}, the verdict on {subjects[doubling]} at σ = {distance} changes to “{verdict}”."
-        said.append(change)
-        changes[doubling].append(change)
-    result = " ".join(said) or "In our test, no verdict depends on this."
+        change = f"verdict in the row “{doubling}” at σ = {distance} becomes “{verdict}”."
+        said.append(f"The {change}")
+        changes[doubling].append(f"{test.capitalize()}, the {change}")
+    result = " ".join(said) or "No verdict changes."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
 # %% [markdown]
-# The first and last tests are weak. They estimate a shortcut's effect from [a few slow runs](training.ipynb#what-sharing-changes), and treat that estimate as exact.
-# The changed verdict comes from a single run with four layers. The last test has only one model, with two layers. Neither test can change a verdict on $n$.
+# The first and last tests are rough, since they use [so few models](training.ipynb#what-sharing-changes). In the first test, a single four-layer model causes the change to “holds”.
+# Both tests add the same amount at every $n$, so they tell us nothing about the verdicts on $n$.
 
 # %% tags=["remove-input", "hide-output"]
 for _, test, again in shortcuts:
@@ -272,10 +269,11 @@ for claim, says, doubling, what in [
 #
 # The accuracy held is hard to picture, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
 #
-# :::{admonition} Why a count can be a fraction, even below 1
+# In a linear transformer, $N$ copies act like one example with the weight $N$. So we can also try weights such as 1.5, and the count need not be whole.
+#
+# :::{admonition} Why copies act like a weight
 # :class: dropdown
 # Each layer of a linear transformer sees the examples only through a sum, which has one term for each example. With $N$ copies, that sum is $N$ times one term.
-# So we can compute the model's output at $N = 1.5$, although no prompt has one and a half examples. That gives a finer measurement.
 # :::
 
 # %% tags=["hide-input"]
@@ -291,10 +289,10 @@ def typical(copies):
 
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
-show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 show.text(
-    f"Each entry is the median over the runs of that depth, followed by the lowest and the highest. We stop counting at {limit:,} copies."
+    f"Each entry below is the median over the runs of that depth, followed by the lowest and the highest. We stop counting at {limit:,} copies."
 )
+show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
 # %% [markdown]
 # At $\sigma = 0.8$, the second layer again makes the large difference. Among the deeper models, the ranges are too wide to show an order.
