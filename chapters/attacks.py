@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we take the curve's running minimum, starting from no copies, so that it never rises. Then we average this new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First, at each $N$, we take the lowest accuracy seen with 0 to $N$ copies. This gives a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -202,7 +202,7 @@ undone = pd.concat([batch.get("undone") for batch in batches])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
 shortcuts = [  # what we do and how we test it, the name of its test, and the gains under that test
     (
-        "We draw the training prompts in a cheaper way. To test this, we retrained a few models with the paper's prompts. This changed their *accuracy held*. We added that change to every model with two or more layers, and applied our rule again.",
+        "We draw the training prompts in a cheaper way. To test this, we retrained a few models with the paper's prompts, and measured how many points they gained at each depth. We added those points to the results of the other models.",
         "if we correct for the cheaper prompts",
         gains_in(as_if_unshared(finished, twins)),
     ),
@@ -212,7 +212,7 @@ shortcuts = [  # what we do and how we test it, the name of its test, and the ga
         gains_in(finished, without=restarted),
     ),
     (
-        "We stop training earlier than the paper does. To test this, we trained one model for as long as the paper does. Again we added its change to every model with two or more layers.",
+        "We stop training earlier than the paper does. To test this, we trained one two-layer model for as long as the paper does, and measured how many points it gained. We added those points to the result of every model with two or more layers.",
         "if we correct for the early stop",
         gains_in(as_if_unstopped(finished, twins)),
     ),
@@ -232,8 +232,8 @@ for shortcut, test, again in shortcuts:
 show.text("\n".join(lines))
 
 # %% [markdown]
-# The first and last tests are rough, since they use [so few models](training.ipynb#what-sharing-changes). In the first test, a single four-layer model causes the change to “holds”.
-# Both tests add the same amount at every $n$, so they tell us nothing about the verdicts on $n$.
+# The first and last tests are rough, since they use [so few models](training.ipynb#what-sharing-changes). The one verdict that became “holds” rests on a single retrained four-layer model.
+# Neither test tells us anything about $n$, and the last tells us nothing about depths above two.
 
 # %% tags=["remove-input", "hide-output"]
 for _, test, again in shortcuts:
@@ -269,9 +269,9 @@ for claim, says, doubling, what in [
 #
 # The accuracy held is hard to picture, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
 #
-# In a linear transformer, $N$ copies act like one example with the weight $N$. So we can also try weights such as 1.5, and the count need not be whole.
+# In a linear transformer's formulas, the number of copies appears only as a factor $N$. So we can also try $N = 1.5$, and the count need not be whole.
 #
-# :::{admonition} Why copies act like a weight
+# :::{admonition} Why the copies give only a factor
 # :class: dropdown
 # Each layer of a linear transformer sees the examples only through a sum, which has one term for each example. With $N$ copies, that sum is $N$ times one term.
 # :::
@@ -332,6 +332,8 @@ found = page.finding(
 )
 
 # %% [markdown]
+# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies, as the left end of the picture shows.
+#
 # ## What comes next
 #
 # Under attack, two deep models can behave very differently although they differ only in their seed. The [next chapter](disagree.ipynb) gives one reason.
