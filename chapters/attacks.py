@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First, at each $N$, we take the lowest accuracy seen with 0 to $N$ copies. This gives a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we take, for each number $N$ of copies, the lowest accuracy seen with that many or fewer. This gives a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -194,25 +194,25 @@ with page.check():
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
-# **Do our shortcuts matter?** Our training differs from the paper's in [three ways](training.ipynb). We [planned a test](plan.md#what-the-twins-can-change) of whether each could change a verdict.
+# **Do our shortcuts matter?** We save time with [three shortcuts](training.ipynb) in training. For each, we estimated what the table above would be without it.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
 undone = pd.concat([batch.get("undone") for batch in batches])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
-shortcuts = [  # what we do and how we test it, the name of its test, and the gains under that test
+shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
-        "We draw the training prompts in a cheaper way. To test this, we retrained a few models with the paper's prompts, and measured how many points they gained at each depth. We added those points to the results of the other models.",
+        "We draw the training prompts in a cheaper way.",
         "if we correct for the cheaper prompts",
         gains_in(as_if_unshared(finished, twins)),
     ),
     (
-        "When a run's numbers overflow, we restart it from a slightly earlier point. To test this, we left out the restarted runs.",
+        "When a run's numbers overflow, we restart it from a slightly earlier point.",
         "if we leave out the restarted runs",
         gains_in(finished, without=restarted),
     ),
     (
-        "We stop training earlier than the paper does. To test this, we trained one two-layer model for as long as the paper does, and measured how many points it gained. We added those points to the result of every model with two or more layers.",
+        "We stop training earlier than the paper does.",
         "if we correct for the early stop",
         gains_in(as_if_unstopped(finished, twins)),
     ),
@@ -224,16 +224,26 @@ for shortcut, test, again in shortcuts:
     tested = again.map(decide)
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
-        change = f"verdict in the row “{doubling}” at σ = {distance} becomes “{verdict}”."
-        said.append(f"The {change}")
+        change = f"verdict in the row “{doubling}” at σ = {distance} would be “{verdict}”."
+        said.append(f"Without this shortcut, the {change}")
         changes[doubling].append(f"{test.capitalize()}, the {change}")
-    result = " ".join(said) or "No verdict changes."
+    result = " ".join(said) or "Without this shortcut, the verdicts would be the same."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
 # %% [markdown]
-# The first and last tests are rough, since they use [so few models](training.ipynb#what-sharing-changes). The one verdict that became “holds” rests on a single retrained four-layer model.
-# Neither test tells us anything about $n$, and the last tells us nothing about depths above two.
+# The first and third estimates are rough, because we could afford to retrain only a few models without the shortcut. The different verdict rests on a single one of those models.
+#
+# :::{admonition} How we made these estimates
+# :class: dropdown
+# We followed [our plan](plan.md#what-the-twins-can-change).
+#
+# - We [retrained a few models](training.ipynb#what-sharing-changes) of two and four layers with the paper's prompts. Then we shifted every model of that depth by the mean difference in accuracy held. Eight layers take the shift of four.
+# - We left out the runs that were restarted.
+# - We trained one two-layer model for as long as the paper does. Then we shifted every model of two or more layers by the difference that this made. So this check compares only one layer with more.
+#
+# The shifts are the same at every $n$, so they cannot change a verdict on $n$. The intervals treat the shifts as exact.
+# :::
 
 # %% tags=["remove-input", "hide-output"]
 for _, test, again in shortcuts:
@@ -332,7 +342,7 @@ found = page.finding(
 )
 
 # %% [markdown]
-# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies, as the left end of the picture shows.
+# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies, as each curve in the picture shows at $N = 0$.
 #
 # ## What comes next
 #
