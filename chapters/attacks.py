@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we take, for each number $N$ of copies, the lowest accuracy seen with that many or fewer. This gives a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we replace the accuracy at $N$ copies by the lowest accuracy from 0 to $N$ copies. This gives a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -117,7 +117,7 @@ page.sliders(
 # ### Checking Figure 3
 #
 # The paper claims that the accuracy under attack rises with the depth, and with $n$. To test that, we fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
-# To see which layers help, we also fit the depths from 1 to 2 and from 2 to 8 separately.
+# To see which layers help, we fit two more lines: one for depths 1 and 2, and one for depths 2, 4 and 8.
 # Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
 #
 # - If the interval is above zero, the paper's claim *holds*. If it is below zero, the claim is *reversed*.
@@ -158,7 +158,7 @@ with page.check():
 # %% tags=["hide-input"]
 show.table(
     pd.DataFrame(
-        {"gain for each doubling, 97% interval": gains, "verdict": verdicts}
+        {"points gained for each doubling, 97% interval": gains, "verdict": verdicts}
     ).reset_index(),
     "+z.1f",
 )
@@ -177,7 +177,7 @@ if len(undecided):
 
 # %% [markdown]
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
-# Far from the boundary, depth helps much more. Nearly all of that help comes from the second layer. Whether further layers help or hurt is undecided.
+# Far from the boundary, depth helps much more. Most of that help comes from the second layer. Whether further layers help or hurt is undecided.
 #
 # The claim on longer contexts is also undecided, when we average over all depths. But in one-layer models, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
 
@@ -194,7 +194,7 @@ with page.check():
 # %% [markdown]
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
-# **Do our shortcuts matter?** We save time with [three shortcuts](training.ipynb) in training. For each, we estimated what the table above would be without it.
+# **Do our shortcuts matter?** Our training takes [three shortcuts](training.ipynb). For each, we estimated whether the verdicts above would change without it.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
@@ -225,14 +225,14 @@ for shortcut, test, again in shortcuts:
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
         change = f"verdict in the row “{doubling}” at σ = {distance} would be “{verdict}”."
-        said.append(f"Without this shortcut, the {change}")
+        said.append(f"Without this, we estimate that the {change}")
         changes[doubling].append(f"{test.capitalize()}, the {change}")
-    result = " ".join(said) or "Without this shortcut, the verdicts would be the same."
+    result = " ".join(said) or "We find no verdict that depends on this."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
 # %% [markdown]
-# The first and third estimates are rough, because we could afford to retrain only a few models without the shortcut. The different verdict rests on a single one of those models.
+# The first and third estimates are rough, because we could afford to retrain only a few models without the shortcut. In the first, the switch to “holds” depends on just one retrained model.
 #
 # :::{admonition} How we made these estimates
 # :class: dropdown
@@ -279,11 +279,12 @@ for claim, says, doubling, what in [
 #
 # The accuracy held is hard to picture, so here is a second measure. Take a query that a model gets right with no copies. We add copies until the answer flips, and count them. The median count over all such queries is the model's *copies to flip*.
 #
-# In a linear transformer's formulas, the number of copies appears only as a factor $N$. So we can also try $N = 1.5$, and the count need not be whole.
+# A linear transformer's output is a polynomial in the number of copies. We can evaluate that polynomial between whole numbers too, so a count can be 1.5, or even 0.7.
 #
-# :::{admonition} Why the copies give only a factor
+# :::{admonition} Why the output is a polynomial
 # :class: dropdown
 # Each layer of a linear transformer sees the examples only through a sum, which has one term for each example. With $N$ copies, that sum is $N$ times one term.
+# The layers only add and multiply, so the output is a polynomial in $N$.
 # :::
 
 # %% tags=["hide-input"]
@@ -342,7 +343,7 @@ found = page.finding(
 )
 
 # %% [markdown]
-# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies, as each curve in the picture shows at $N = 0$.
+# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies, which is why the curves start lower in the panels with a small $\sigma$ above.
 #
 # ## What comes next
 #
