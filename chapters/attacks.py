@@ -93,7 +93,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we replace the accuracy at $N$ copies by the lowest accuracy from 0 to $N$ copies. This gives a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we replace each value on the curve by the lowest value so far. This running minimum is a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -224,15 +224,17 @@ for shortcut, test, again in shortcuts:
     tested = again.map(decide)
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
-        change = f"verdict in the row “{doubling}” at σ = {distance} would be “{verdict}”."
-        said.append(f"Without this, we estimate that the {change}")
-        changes[doubling].append(f"{test.capitalize()}, the {change}")
+        row = f"For “{doubling}” at σ = {distance}"
+        before = verdicts[doubling, distance]
+        said.append(f"This may affect a verdict. {row}, “{before}” would become “{verdict}”.")
+        changes[doubling].append(f"{row}, the verdict is “{verdict}” {test}.")
     result = " ".join(said) or "We find no verdict that depends on this."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
 # %% [markdown]
-# The first and third estimates are rough, because we could afford to retrain only a few models without the shortcut. In the first, the switch to “holds” depends on just one retrained model.
+# Our estimates for the cheaper prompts and the early stop are rough, because we could afford to retrain only a few models.
+# So that “holds” is fragile: it goes away if we leave out one of the retrained models.
 #
 # :::{admonition} How we made these estimates
 # :class: dropdown
