@@ -224,17 +224,19 @@ for shortcut, test, again in shortcuts:
     tested = again.map(decide)
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
-        row = f"For “{doubling}” at σ = {distance}"
-        before = verdicts[doubling, distance]
-        said.append(f"This may affect a verdict. {row}, “{before}” would become “{verdict}”.")
-        changes[doubling].append(f"{row}, the verdict is “{verdict}” {test}.")
+        gain = f"the gain over {doubling.replace(',', '')} at σ = {distance}"
+        said.append(
+            f"Without this shortcut, {gain} might be {again[doubling, distance]:+.1f} points. "
+            f"Its verdict would then be “{verdict}”."
+        )
+        changes[doubling].append(f"{test.capitalize()}, {gain} has the verdict “{verdict}”.")
     result = " ".join(said) or "We find no verdict that depends on this."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
 # %% [markdown]
 # Our estimates for the cheaper prompts and the early stop are rough, because we could afford to retrain only a few models.
-# So that “holds” is fragile: it goes away if we leave out one of the retrained models.
+# The gain in the first bullet comes mostly from a single retrained model.
 #
 # :::{admonition} How we made these estimates
 # :class: dropdown
@@ -303,12 +305,12 @@ def typical(copies):
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.text(
-    f"Each entry below is the median over the runs of that depth, followed by the lowest and the highest. We stop counting at {limit:,} copies."
+    f"We trained many models of each depth, and each has its own copies to flip. The table gives their median, with the lowest and the highest in brackets. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
 # %% [markdown]
-# At $\sigma = 0.8$, the second layer again makes the large difference. Among the deeper models, the ranges are too wide to show an order.
+# At $\sigma = 0.8$, the second layer again raises the median most. But single models with two or more layers vary widely.
 #
 # ## The paper's Figure 6
 #
