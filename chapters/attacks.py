@@ -224,19 +224,20 @@ for shortcut, test, again in shortcuts:
     tested = again.map(decide)
     said = []
     for (doubling, distance), verdict in tested[tested != verdicts].items():
-        gain = f"the gain over {doubling.replace(',', '')} at σ = {distance}"
+        row = f"the row “{doubling}” at σ = {distance}"
+        before, after = gains[doubling, distance].value, again[doubling, distance].value
         said.append(
-            f"Without this shortcut, {gain} might be {again[doubling, distance]:+.1f} points. "
-            f"Its verdict would then be “{verdict}”."
+            f"Without this shortcut, {row} might change. Its gain would go from {before:+.1f} to {after:+.1f}, "
+            f"and its verdict would be “{verdict}”."
         )
-        changes[doubling].append(f"{test.capitalize()}, {gain} has the verdict “{verdict}”.")
+        changes[doubling].append(f"{test.capitalize()}, {row} has the verdict “{verdict}”.")
     result = " ".join(said) or "We find no verdict that depends on this."
     lines.append(f"- {shortcut} {result}")
 show.text("\n".join(lines))
 
 # %% [markdown]
 # Our estimates for the cheaper prompts and the early stop are rough, because we could afford to retrain only a few models.
-# The gain in the first bullet comes mostly from a single retrained model.
+# The change in the first bullet comes mostly from a single retrained model.
 #
 # :::{admonition} How we made these estimates
 # :class: dropdown
@@ -305,12 +306,12 @@ def typical(copies):
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.text(
-    f"We trained many models of each depth, and each has its own copies to flip. The table gives their median, with the lowest and the highest in brackets. We stop counting at {limit:,} copies."
+    f"We compute this number for every model. For each depth, the table gives the median model's number, with the lowest and the highest in parentheses. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
 # %% [markdown]
-# At $\sigma = 0.8$, the second layer again raises the median most. But single models with two or more layers vary widely.
+# At $\sigma = 0.8$, the large step is again from one layer to two. But with two or more layers, the count varies widely from one model to another.
 #
 # ## The paper's Figure 6
 #
