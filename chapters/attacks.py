@@ -50,7 +50,7 @@ sigma = 0.1  # the attacked query's distance from the boundary
 #
 # Recall [the setting](data.ipynb). A *prompt* is a list of labelled examples, followed by one more point. That point is the *query*, which the model must classify. A *decision boundary* separates the two labels, and each prompt has its own boundary.
 #
-# *Training* starts a [linear transformer](descent.ipynb) from small random weights. The model outputs a number, which should be close to the query's label, $+1$ or $-1$.
+# To *train* a [linear transformer](descent.ipynb), we begin with small random weights. The model outputs a number, which should be close to the query's label, $+1$ or $-1$.
 # Training adjusts the weights many times to lower the squared error of that output. It uses only *clean* prompts, which hold $n$ random examples and no attack. A *seed* fixes the random numbers of one such training *run*.
 #
 # The [attack](data.ipynb#the-hijacked-prompt) puts the query at a distance $\sigma$ from the boundary. The attacker picks an example that lies just across the boundary, as close to the query as possible. So the example resembles the query, but its true label is the opposite one.
@@ -237,7 +237,7 @@ show.text("\n".join(lines))
 
 # %% [markdown]
 # Our estimates for the cheaper prompts and the early stop are rough, because we could afford to retrain only a few models.
-# The change in the first bullet comes mostly from a single retrained model.
+# For the cheaper prompts, a single retrained model causes most of the effect.
 #
 # :::{admonition} How we made these estimates
 # :class: dropdown
@@ -295,6 +295,7 @@ for claim, says, doubling, what in [
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
 limit = Evaluation().flip_limit
+per_depth = flips.n.nunique() * flips.seed.nunique()
 
 
 def typical(copies):
@@ -306,7 +307,7 @@ def typical(copies):
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.text(
-    f"We compute this number for every model. For each depth, the table gives the median model's number, with the lowest and the highest in parentheses. We stop counting at {limit:,} copies."
+    f"Each depth has {per_depth} models. The table gives the median of their copies to flip, with the range in parentheses. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
@@ -361,7 +362,7 @@ page.answer("""Models with several layers are usually harder to hijack than mode
 # %% [markdown]
 # ## Exercises
 #
-# **1.** Compute the accuracy held of `model` yourself, from its accuracy at $N = 0, 1, \dots, 10$.
+# **1.** Take the `model` that we trained at the top of this page. Measure its accuracy at $N = 0, 1, \dots, 10$ copies, and compute its *accuracy held*.
 #
 # :::{admonition} Solution
 # :class: dropdown
