@@ -118,7 +118,7 @@ page.sliders(
 #
 # The paper claims that the accuracy under attack rises with the depth, and with $n$. To test that, we fit a line to the accuracy held, against $\log_2$ of the depth. Its slope is the *gain* for each doubling of depth, in percentage points. We do the same for doublings of $n$.
 # To see which layers help, we fit two more lines: one for depths 1 and 2, and one for depths 2, 4 and 8.
-# Each gain gets a confidence interval, from how much the seeds differ. [Our plan](plan.md) fixed this rule before the runs began:
+# Each gain gets a confidence interval, from how much the seeds differ. Before these runs began, we wrote [a plan](plan.md) with a rule for judging each interval:
 #
 # - If the interval is above zero, the paper's claim *holds*. If it is below zero, the claim is *reversed*.
 # - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*.
@@ -237,7 +237,7 @@ show.text("\n".join(lines))
 
 # %% [markdown]
 # Our estimates for the cheaper prompts and the early stop are rough, because we could afford to retrain only a few models.
-# For the cheaper prompts, a single retrained model causes most of the effect.
+# The larger gain for depths 2 to 8 comes mostly from one retrained model, so it may be chance.
 #
 # :::{admonition} How we made these estimates
 # :class: dropdown
@@ -341,7 +341,7 @@ found = page.finding(
     Finding(
         "Figure 6",
         says="Models are easier to hijack as σ falls from 0.8 to 0.1.",
-        measured=f"Going from σ = 0.1 to σ = 0.8 raises the accuracy held by {farther:.0f} points (95% interval). "
+        measured=f"The accuracy held is {farther:.0f} points higher at σ = 0.8 than at σ = 0.1 (95% interval). "
         f"In {ordered.sum()} of the {len(ordered)} models, it rises at every step as σ goes through 0.1, 0.2, 0.4 and 0.8.",
         verdict=by_readings({"": farther}, null=0),
         headline=True,
