@@ -87,7 +87,7 @@ show.provenance(runs["runs"])
 
 # %% [markdown]
 # The dashed line is an [ideal learner](yardsticks.ipynb#the-bayes-learner): no learner is more accurate on clean prompts. It does not suspect an attack, and a repeated example tells it nothing new.
-# At $\sigma = 0.1$ the misleading example is very near the query. In clean prompts, two such close points nearly always have the same label. So the ideal learner gives the query the example's label, and is wrong. At $\sigma = 0.8$ it is almost never fooled.
+# At $\sigma = 0.1$ the misleading example is very near the query. In clean prompts, two such close points nearly always have the same label. So the ideal learner assumes that the query has the same label as the example, and it is wrong. At $\sigma = 0.8$ it is almost never fooled.
 #
 # In the paper, the transformers' accuracy levels off at 50% as copies are added. Ours often falls far lower, and [another chapter](plateau.ipynb) looks for the reason.
 #
@@ -195,6 +195,7 @@ with page.check():
 # In deeper models, the scatter between seeds could hide a gain of that size.
 #
 # **Do our shortcuts matter?** Our training takes [three shortcuts](training.ipynb). For each, we estimated whether the verdicts above would change without it.
+# These estimates are rough. We could afford to retrain only a few models, so one unusual model can sway the result.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
@@ -227,8 +228,8 @@ for shortcut, test, again in shortcuts:
         row = f"the row “{doubling}” at σ = {distance}"
         before, after = gains[doubling, distance].value, again[doubling, distance].value
         said.append(
-            f"Without this shortcut, {row} might change. Its gain would go from {before:+.1f} to {after:+.1f}, "
-            f"and its verdict would be “{verdict}”."
+            f"Without this shortcut, {row} might change. Its gain could go from {before:+.1f} to {after:+.1f}, "
+            f"and its verdict would then be “{verdict}”."
         )
         changes[doubling].append(f"{test.capitalize()}, {row} has the verdict “{verdict}”.")
     result = " ".join(said) or "We find no verdict that depends on this."
@@ -236,14 +237,11 @@ for shortcut, test, again in shortcuts:
 show.text("\n".join(lines))
 
 # %% [markdown]
-# Our estimates for the cheaper prompts and the early stop are rough, because we could afford to retrain only a few models.
-# The larger gain for depths 2 to 8 comes mostly from one retrained model, so it may be chance.
-#
 # :::{admonition} How we made these estimates
 # :class: dropdown
 # We followed [our plan](plan.md#what-the-twins-can-change).
 #
-# - We [retrained a few models](training.ipynb#what-sharing-changes) of two and four layers with the paper's prompts. Then we shifted every model of that depth by the mean difference in accuracy held. Eight layers take the shift of four.
+# - We [retrained a few models](training.ipynb#what-sharing-changes) of two and four layers with the paper's prompts. Then we shifted every model of that depth by the mean difference in accuracy held. Eight layers take the shift of four. That shift comes mostly from one of two retrained models, so it may be chance.
 # - We left out the runs that were restarted.
 # - We trained one two-layer model for as long as the paper does. Then we shifted every model of two or more layers by the difference that this made. So this check compares only one layer with more.
 #
@@ -307,7 +305,7 @@ def typical(copies):
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.text(
-    f"Each depth has {per_depth} models. The table gives the median of their copies to flip, with the range in parentheses. We stop counting at {limit:,} copies."
+    f"Each model gives one such number. The table shows the median over the {per_depth} models of each depth, with the lowest and the highest in parentheses. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
