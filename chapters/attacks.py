@@ -228,7 +228,7 @@ for shortcut, test, again in shortcuts:
         row = f"the row “{doubling}” at σ = {distance}"
         before, after = gains[doubling, distance].value, again[doubling, distance].value
         said.append(
-            f"Without this shortcut, {row} might change. Its gain could go from {before:+.1f} to {after:+.1f}, "
+            f"Without this shortcut, {row} might change. Its gain, now {before:+.1f}, could become {after:+.1f}, "
             f"and its verdict would then be “{verdict}”."
         )
         changes[doubling].append(f"{test.capitalize()}, {row} has the verdict “{verdict}”.")
@@ -305,7 +305,7 @@ def typical(copies):
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.text(
-    f"Each model gives one such number. The table shows the median over the {per_depth} models of each depth, with the lowest and the highest in parentheses. We stop counting at {limit:,} copies."
+    f"We have {per_depth} models of each depth, and we measure the *copies to flip* of every one. The table shows the middle value, with the lowest and the highest in parentheses. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
@@ -347,7 +347,7 @@ found = page.finding(
 )
 
 # %% [markdown]
-# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies, which is why the curves start lower in the panels with a small $\sigma$ above.
+# The attack does not cause all of this difference. Queries near the boundary are harder even with no copies. That is why the curves start lower when $\sigma$ is small.
 #
 # ## What comes next
 #
