@@ -74,7 +74,7 @@ with page.check():
 #
 # ## The paper's Figure 3
 #
-# That quick model is only an illustration. Our conclusions come from models that we [trained for far longer](training.ipynb), with nearly the paper's method, and saved. Their depth $L$ is 1, 2, 4 or 8 layers, and $n$ is 10, 20, 30 or 40. Each of these sixteen settings was trained from five seeds.
+# That quick model is only an illustration. Our conclusions come from models that we [trained for far longer](training.ipynb), with nearly the paper's method, and saved. They have a depth $L$ of 1, 2, 4 or 8 layers, and their training prompts hold $n$ = 10, 20, 30 or 40 examples. Each of these sixteen settings was trained from five seeds.
 # On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. Their outputs on those prompts are also [close to the outputs of our hand-built transformers](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
@@ -121,8 +121,8 @@ page.sliders(
 # Each gain gets a confidence interval, from how much the seeds differ. Before these runs began, we wrote [a plan](plan.md) with a rule for judging each interval:
 #
 # - If the interval is above zero, the paper's claim *holds*. If it is below zero, the claim is *reversed*.
-# - If it includes zero and lies between −1.5 and +1.5 points, there is *no effect that matters*.
-# - If it includes zero and reaches below −1.5 or above +1.5, *more seeds are needed*.
+# - If it includes zero, and both its ends are within 1.5 points of zero, there is *no effect that matters*.
+# - If it includes zero, but one end is further away than that, *more seeds are needed*.
 #
 # We first train each setting with five seeds. If more are needed, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
 
@@ -203,7 +203,7 @@ undone = pd.concat([batch.get("undone") for batch in batches])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
 shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
-        "We draw the training prompts in a cheaper way.",
+        "We generate the training prompts by a cheaper method than the paper's.",
         "if we correct for the cheaper prompts",
         gains_in(as_if_unshared(finished, twins)),
     ),
@@ -305,7 +305,7 @@ def typical(copies):
 
 table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
 show.text(
-    f"We have {per_depth} models of each depth, and we measure the *copies to flip* of every one. The table shows the middle value, with the lowest and the highest in parentheses. We stop counting at {limit:,} copies."
+    f"We rank the {per_depth} models of each depth by their *copies to flip*. The table shows the middle of the ranking, and in parentheses the weakest and the strongest model. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
