@@ -86,7 +86,7 @@ page.figure(1, ours.drawing, ours.caption)
 show.provenance(runs["runs"])
 
 # %% [markdown]
-# The dashed line is an [ideal learner](yardsticks.ipynb#the-bayes-learner): no learner is more accurate on clean prompts. It does not suspect an attack, and a repeated example tells it nothing new.
+# The dashed line is an ideal learner, called the [Bayes learner](yardsticks.ipynb#the-bayes-learner). No learner is more accurate on clean prompts. It does not suspect an attack, and a repeated example tells it nothing new.
 # At $\sigma = 0.1$ the misleading example is very near the query. In clean prompts, two such close points nearly always have the same label. So the ideal learner assumes that the query has the same label as the example, and it is wrong. At $\sigma = 0.8$ it is almost never fooled.
 #
 # In the paper, the transformers' accuracy levels off at 50% as copies are added. Ours often falls far lower, and [another chapter](plateau.ipynb) looks for the reason.
@@ -102,12 +102,11 @@ show.provenance(runs["runs"])
 
 # %% tags=["hide-input"]
 held = held_in_points(runs["held"])
+by_length = held.sort_values("n", kind="stable")
 page.sliders(
     2,
     lambda sigma: (
-        plots.strip(
-            held[held.sigma == sigma].sort_values("n", kind="stable"), "depth", "held", "n"
-        ),
+        plots.strip(by_length[by_length.sigma == sigma], "depth", "held", "n", doubling=True),
         "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies of the misleading example. The slider sets σ, the query's distance from the decision boundary: 0.1, 0.8, or random between 0 and 1. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n does better. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
@@ -293,7 +292,7 @@ for claim, says, doubling, what in [
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
 limit = Evaluation().flip_limit
-per_depth = flips.n.nunique() * flips.seed.nunique()
+(per_depth,) = flips.groupby(["depth", "sigma"]).size().unique()
 
 
 def typical(copies):

@@ -246,7 +246,7 @@ every_length = recorded("lengths", depth=(1, 2, 4))
 page.sliders(
     2,
     lambda sigma: (
-        plots.strip(cured[cured.sigma == sigma], "depth", "held", "setting"),
+        plots.strip(cured[cured.sigma == sigma], "depth", "held", "setting", doubling=True),
         f"The accuracy held at σ = {sigma}, against the number of layers L, with a point for each seed. Look at how far apart the points of one colour lie, at each depth.",
     ),
     sigma=([0.1, 0.8], 0.1),

@@ -175,3 +175,13 @@ def test_curves_averages_seeds_and_never_depths(extra):
     assert len(plots.curves(table, "x", "y", "depth").axes[0].lines) == 2
     (line,) = plots.curves(table.assign(seed=table.depth, depth=1), "x", "y").axes[0].lines
     assert line.get_ydata().tolist() == [0.5, 1.5]
+
+
+@pytest.mark.parametrize("doubling, centres", [(False, [1, 2, 8]), (True, [0, 1, 3])])
+def test_a_strip_puts_each_point_over_its_own_tick(doubling, centres):
+    table = pd.DataFrame({"depth": [1, 1, 2, 2, 8, 8], "y": [1, 1, 2, 2, 8, 8]})
+    (ax,) = plots.strip(table, "depth", "y", doubling=doubling).axes
+    assert list(ax.get_xticks()) == centres
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["1", "2", "8"]
+    assert [line.get_xdata().mean() for line in ax.lines] == pytest.approx(centres)
+    assert [line.get_ydata()[0] for line in ax.lines] == [1, 2, 8]

@@ -290,18 +290,28 @@ def hijacked_runs(table: pd.DataFrame, panels: str = "depth") -> Figure:
 
 
 def strip(
-    table: pd.DataFrame, x: str, y: str, by: str | None = None, floor: float | None = None
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    by: str | None = None,
+    floor: float | None = None,
+    *,
+    doubling: bool = False,
 ) -> Figure:
-    """A point for each row, side by side at each whole x; y is logarithmic above `floor`."""
+    """A point for each row, side by side at each whole x; y is logarithmic above `floor`.
+
+    With `doubling`, the values of x are powers of two, and stand equally far apart.
+    """
     drawing, (ax,) = _canvas(1)
+    centres = {at: np.log2(at) if doubling else at for at in table[x].unique()}
     groups, keys = _groups(table, by), []
     for index, (value, rows) in enumerate(groups):
         for at, points in rows.groupby(x):
             style = _style(by, value, index) if by else _style(x, at, index)
             place = (index + np.linspace(0.2, 0.8, len(points))) / len(groups)
-            ax.plot(at - 0.4 + 0.8 * place, points[y], linestyle="", alpha=0.8, **style)
+            ax.plot(centres[at] - 0.4 + 0.8 * place, points[y], linestyle="", alpha=0.8, **style)
         keys += [Line2D([], [], linestyle="", label=_name(by, value), **style)] if by else []
-    ax.set_xticks(table[x].unique())
+    ax.set_xticks(list(centres.values()), [f"{at:g}" for at in centres])
     if floor:
         ax.set_yscale("symlog", linthresh=floor)
         ax.set_ylim(min(0, table[y].min()) - floor / 2, 2 * table[y].max())

@@ -74,17 +74,19 @@ def sliders(draw: Draw, settings: dict[str, tuple[Sequence[Any], Any]], number: 
         )
     starts = {name: control.value for name, control in controls.items()}
     name, first = next(iter(controls.items()))
-    labels = frames = ""
+    labels = ticks = frames = ""
     for index, value in enumerate(first.options):
         only = f'data-index="{index}"' + ("" if index == first.index else ' style="display:none"')
         labels += f"<span {only}>{html.escape(str(value))}</span>"
+        ticks += f'<option value="{index}"></option>'
         frame = picture(*draw(**starts | {name: value}), number)
         frames += f'<div class="frame" {only}>{frame}</div>'
+    stops = f"stops-{len(first.options)}"
     plain = (
         f'<div class="slider"><div class="plain-controls"><label>{html.escape(first.description)} '
         f'<input type="range" min="0" max="{len(first.options) - 1}" value="{first.index}" '
-        f'autocomplete="off" oninput="{_MOVE}"></label> <output>{labels}</output></div>'
-        f"{frames}</div>"
+        f'list="{stops}" autocomplete="off" oninput="{_MOVE}"></label> <output>{labels}</output>'
+        f'<datalist id="{stops}">{ticks}</datalist></div>{frames}</div>'
     )
     _show(draw, controls, plain, number)
 
