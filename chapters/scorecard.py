@@ -15,23 +15,24 @@
 # %% tags=["remove-input"]
 from hijacklib.book import scorecard, show
 
-headlines = scorecard.table(scorecard.nearest(), headline=True)
-holding = (headlines.Verdict == "**holds**").sum()
+claims = scorecard._claims(scorecard.nearest())
+headlines, lemmas = claims[claims.headline], claims[~claims.headline]
+holding = (headlines.verdict == "holds").sum()
 show.answer(
     "In the paper's main experiment, more layers do make a network harder to mislead. "
     "The paper's main theorem says the same of a simpler model, but there we find the opposite."
 )
 show.text(f"In all we test {len(headlines)} main claims, and {holding} hold without a caveat.")
 
-on_gpt2 = headlines[headlines.Claim.str.match(r"\[Figure 1")]
-on_trained = headlines[headlines.Claim.str.match(r"\[Figure [346]")]
-on_full_design = headlines[headlines.Claim.str.match(r"\[Figure 5")]
-on_simulations = headlines[headlines.Claim.str.match(r"\[Figure 2")]
-on_theory = headlines[~headlines.Claim.str.match(r"\[Figure")]
+on_gpt2 = headlines[headlines.claim.str.startswith("Figure 1")]
+on_trained = headlines[headlines.claim.str.startswith(("Figure 3", "Figure 4", "Figure 6"))]
+on_full_design = headlines[headlines.claim.str.startswith("Figure 5")]
+on_simulations = headlines[headlines.claim.str.startswith("Figure 2")]
+on_theory = headlines[~headlines.claim.str.startswith("Figure")]
 
 
 def show_verdicts(rows):
-    show.table(rows.drop(columns="We measured"), markdown=True)
+    show.table(rows[["Claim", "The paper says", "Verdict"]], markdown=True)
 
 
 def show_measurements(rows):
@@ -142,8 +143,7 @@ show_measurements(on_simulations)
 # The proofs of the theorems rest on smaller results, called *lemmas*.
 
 # %% tags=["remove-input"]
-lemmas = scorecard.table(scorecard.nearest(), headline=False)
-others = lemmas[lemmas.Verdict != "**holds**"]
+others = lemmas[lemmas.verdict != "holds"]
 exceptions = [f"{row.Claim} {row.Verdict}." for row in others.itertuples()]
 count = (
     f"We test {len(lemmas)} such results, and {len(lemmas) - len(others)} of them hold as printed."
@@ -151,7 +151,7 @@ count = (
 show.text(" ".join([count, *exceptions]))
 
 # %% tags=["remove-input", "hide-output"]
-show.table(lemmas, markdown=True)
+show.table(lemmas[["Claim", "The paper says", "We measured", "Verdict"]], markdown=True)
 
 # %% [markdown]
 # ## Does the explanation reach real models?
@@ -166,7 +166,7 @@ show.table(lemmas, markdown=True)
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
 ours = ours.rename(columns={"The paper says": "The theory predicts"})
-show_verdicts(ours)
+show.table(ours.drop(columns="We measured"), markdown=True)
 
 # %% tags=["remove-input", "hide-output"]
 show_measurements(ours)
