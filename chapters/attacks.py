@@ -173,6 +173,7 @@ if len(undecided):
     show.text(
         f"{status} It would take about {needed:.0f} seeds to measure every undecided gain to within {MARGIN} points."
     )
+show.provenance(pd.concat([batch["runs"] for batch in batches]))
 
 # %% [markdown]
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.

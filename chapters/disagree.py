@@ -251,7 +251,8 @@ page.sliders(
     ),
     sigma=([0.1, 0.8], 0.1),
 )
-show.provenance(every_length["runs"])
+one_length = recorded("main", n=40, depth=(1, 2, 4), seed=(0, 1, 2))
+show.provenance(pd.concat([one_length["runs"], every_length["runs"]]))
 eight = recorded("lengths", depth=8)
 show.text(
     f"We leave out eight layers, because training them on every length is unstable. Of {len(eight['runs'])} such runs, {len(eight['divergence'])} overflowed in their first {eight['divergence'].step.max():,} steps and could not go on."
