@@ -114,6 +114,8 @@ def test_sliders_move_without_a_kernel(visit, name):
     sliders = visit(f"chapters/{name}").locator(".slider").all()
     assert sliders
     for slider in sliders:
+        ticks = slider.locator("input").evaluate("input => input.list.options.length")
+        assert ticks == slider.locator(".frame").count()
         seen = []
         for key in ("Home", "End"):
             slider.locator("input").press(key)
