@@ -161,3 +161,10 @@ def test_signs_beyond_float64_against_decimal_arithmetic(prior):
             signs.append(1 if query[-1] < 0 else -1)
     assert exploded_signs(model, hijacks, N).tolist() == signs
     assert exploded_signs(model, hijacks, 2).equal(model.forward_repeated(hijacks, 2).sign())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_model_that_overflows_without_a_layer_has_no_finite_rise_and_no_warning():
+    job = find(n=40, depth=8, seed=6, lengths="one")
+    layers = measurements.without_each_layer(job.model(RESULTS), job.prior, job.n)
+    assert 0 < np.isfinite(layers.rise).sum() < 8

@@ -66,12 +66,14 @@ def held_out_risk(
     return pd.DataFrame([row | {"worst": float(risks.max())}])
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def without_each_layer(
     model: LinearTransformer, prior: Prior, n: int, on: Evaluation = EVALUATION
 ) -> pd.DataFrame:
     """The `rise` in risk without a layer, and the rise `recentred`: once the mean w is put back.
 
     The second is what the layer adds by reading the context, beyond a constant shift of w.
+    A deep model can overflow without a layer. That layer's numbers are then inf or nan.
     """
     _require_shortcuts(model, prior)
     S, task = prior.grams(n, on.tasks, seed=on.seed)
