@@ -73,7 +73,7 @@ def without_each_layer(
     """The `rise` in risk without a layer, and the rise `recentred`: once the mean w is put back.
 
     The second is what the layer adds by reading the context, beyond a constant shift of w.
-    A deep model can overflow without a layer. That layer's numbers are then inf or nan.
+    A deep model can overflow without a layer. That layer's numbers are then not finite.
     """
     _require_shortcuts(model, prior)
     S, task = prior.grams(n, on.tasks, seed=on.seed)
