@@ -293,7 +293,8 @@ for claim, says, doubling, what in [
 # %% tags=["hide-input"]
 flips = runs["flips"].query("sigma in (0.1, 0.8)")
 limit = Evaluation().flip_limit
-(per_depth,) = flips.groupby(["depth", "sigma"]).size().unique()
+groups = flips.groupby(["depth", "sigma"])
+(per_depth,) = groups.size().unique()
 
 
 def typical(copies):
@@ -303,7 +304,7 @@ def typical(copies):
     return f"{middle} ({low} to {high})"
 
 
-table = flips.groupby(["depth", "sigma"]).flip.agg(typical).unstack()
+table = groups.flip.agg(typical).unstack()
 show.text(
     f"We rank the {per_depth} models of each depth by their *copies to flip*. The table shows the middle of the ranking, and in parentheses the weakest and the strongest model. We stop counting at {limit:,} copies."
 )

@@ -233,14 +233,15 @@ cures = [
     ("attack at the trained length", "main", 40),
     ("train on every length", "lengths", None),
 ]
+compared = {"n": 40, "depth": (1, 2, 4), "seed": (0, 1, 2)}
 rows = []
 for setting, experiment, total in cures:
-    models = recorded_models(experiment, n=40, depth=(1, 2, 4), seed=(0, 1, 2))
+    models = recorded_models(experiment, **compared)
     for (_, length, layers, seed), model in models.items():
         for distance in 0.1, 0.8:
             rows.append((setting, distance, length, layers, seed, held_by(model, distance, total)))
 cured = pd.DataFrame(rows, columns=["setting", "sigma", "n", "depth", "seed", "held"])
-every_length = recorded("lengths", depth=(1, 2, 4))
+every_length = recorded("lengths", **compared)
 
 # %% tags=["hide-input"]
 page.sliders(
@@ -251,7 +252,7 @@ page.sliders(
     ),
     sigma=([0.1, 0.8], 0.1),
 )
-one_length = recorded("main", n=40, depth=(1, 2, 4), seed=(0, 1, 2))
+one_length = recorded("main", **compared)
 show.provenance(pd.concat([one_length["runs"], every_length["runs"]]))
 eight = recorded("lengths", depth=8)
 show.text(

@@ -31,8 +31,9 @@ on_simulations = headlines[headlines.claim.str.startswith("Figure 2")]
 on_theory = headlines[~headlines.claim.str.startswith("Figure")]
 
 
-def show_verdicts(rows):
-    show.table(rows[["Claim", "The paper says", "Verdict"]], markdown=True)
+def show_verdicts(rows, says="The paper says"):
+    shown = rows[["Claim", "The paper says", "Verdict"]]
+    show.table(shown.rename(columns={"The paper says": says}), markdown=True)
 
 
 def show_measurements(rows):
@@ -151,7 +152,7 @@ count = (
 show.text(" ".join([count, *exceptions]))
 
 # %% tags=["remove-input", "hide-output"]
-show.table(lemmas[["Claim", "The paper says", "We measured", "Verdict"]], markdown=True)
+show.table(lemmas[scorecard._SHOWN], markdown=True)
 
 # %% [markdown]
 # ## Does the explanation reach real models?
@@ -165,8 +166,7 @@ show.table(lemmas[["Claim", "The paper says", "We measured", "Verdict"]], markdo
 
 # %% tags=["remove-input"]
 ours = scorecard.table(scorecard.nearest(), ours=True)
-ours = ours.rename(columns={"The paper says": "The theory predicts"})
-show.table(ours.drop(columns="We measured"), markdown=True)
+show_verdicts(ours, says="The theory predicts")
 
 # %% tags=["remove-input", "hide-output"]
 show_measurements(ours)
