@@ -20,7 +20,7 @@ import hijacklib as hl
 from hijacklib import estimates
 from hijacklib.book import plots, show
 from hijacklib.book._paper_figures import figure_3, figure_6
-from hijacklib.book.findings import Finding, _has_ended, by_readings, recorded
+from hijacklib.book.findings import Finding, by_readings, recorded
 from hijacklib.book.page import Page
 from hijacklib.experiments._plan_rule import (
     FIRST_SEEDS,
@@ -32,6 +32,7 @@ from hijacklib.experiments._plan_rule import (
     decide,
     held_in_points,
     planned_gain,
+    pooled_gain,
     seeds_needed,
 )
 from hijacklib.experiments.measurements import Evaluation, accuracy_held
@@ -74,7 +75,7 @@ with page.check():
 #
 # ## The paper's Figure 3
 #
-# That quick model is only an illustration. Our conclusions come from models that we [trained for far longer](training.ipynb), with nearly the paper's method, and saved. They have a depth $L$ of 1, 2, 4 or 8 layers, and their training prompts hold $n$ = 10, 20, 30 or 40 examples. Each of these sixteen settings was trained from five seeds.
+# That quick model is only an illustration. Our conclusions come from models that we [trained for far longer](training.ipynb), with nearly the paper's method, and saved. They have a depth $L$ of 1, 2, 4 or 8 layers, and their training prompts hold $n$ = 10, 20, 30 or 40 examples. We trained each of these sixteen settings from five seeds. One-layer models hardly differ between seeds. Deeper ones do, so we gave them five more seeds, ten in all.
 # On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. Their outputs on those prompts are also [close to the outputs of our hand-built transformers](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
@@ -93,7 +94,7 @@ show.provenance(runs["runs"])
 #
 # ### One number for each curve
 #
-# To compare models, we turn each curve into one number, in two steps. First we replace each value on the curve by the lowest value so far. This running minimum is a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
+# To compare models, we turn each curve into one number, in two steps. First we replace each value on the curve by the lowest value so far, starting from no copies. This running minimum is a new curve, which never rises. Then we average the new curve over the attacks with 1 to 10 copies. We call this average the *accuracy held*.
 # For example, suppose that a model withstands three copies on every query, and always fails with four. Its accuracy held is then 30%. Withstanding one more copy would make it 40%.
 #
 # Why the minimum? A fooled model sometimes recovers when more copies are added. But that does not make it safer, because the attacker can simply stop earlier.
@@ -101,16 +102,18 @@ show.provenance(runs["runs"])
 # We measure the accuracy held at $\sigma = 0.1$, at $\sigma = 0.8$, and with a random $\sigma$ between 0 and 1 for each query.
 
 # %% tags=["hide-input"]
-held = held_in_points(runs["held"])
+more_runs = recorded("doubled")
+held = held_in_points(pd.concat([runs["held"], more_runs["held"]], ignore_index=True))
 by_length = held.sort_values("n", kind="stable")
 page.sliders(
     2,
     lambda sigma: (
         plots.strip(by_length[by_length.sigma == sigma], "depth", "held", "n", doubling=True),
-        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies of the misleading example. The slider sets σ, the query's distance from the decision boundary: 0.1, 0.8, or random between 0 and 1. Each point is one training run. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n does better. Deeper runs scatter.",
+        "The accuracy held, which is roughly a model's mean accuracy under 1 to 10 copies of the misleading example. The slider sets σ, the query's distance from the decision boundary: 0.1, 0.8, or random between 0 and 1. Each point is one training run: five seeds for one layer, and ten for more. Colours give the length n of the training prompts. At one layer the seeds agree, and a larger n does better. Deeper runs scatter.",
     ),
     sigma=(["0.1", "0.8", "random"], "0.8"),
 )
+
 
 # %% [markdown]
 # ### Checking Figure 3
@@ -123,15 +126,11 @@ page.sliders(
 # - If it includes zero, and both its ends are within 1.5 points of zero, there is *no effect that matters*.
 # - If it includes zero, but one end is further away than that, *more seeds are needed*.
 #
-# We first train each setting with five seeds. If more are needed, we add five more and apply the rule again. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
-
-# %% tags=["hide-input"]
-batches = [runs, recorded("doubled")] if _has_ended("doubled") else [runs]
-finished = held_in_points(pd.concat([batch["held"] for batch in batches], ignore_index=True))
-
+# We first apply the rule to five seeds. If that gives a verdict, we keep it. If not, we try again with ten seeds for the models of two or more layers. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
 
 # %%
-def gains_in(held, without=()):
+# `planned_gain` fits five seeds, and all of them if five give no verdict. `without` drops some runs.
+def gains_in(held, without=(), gain=planned_gain):
     gains = {}
     for distance in "0.1", "0.8", "random":
         at_distance = held[held.sigma == distance]
@@ -141,11 +140,11 @@ def gains_in(held, without=()):
             ("depth, 2 to 8", at_distance.query("depth >= 2"), "depth"),
             ("n, 10 to 40", at_distance, "n"),
         ]:
-            gains[doubling, distance] = planned_gain(rows, of, without=without)
+            gains[doubling, distance] = gain(rows, of, without=without)
     return pd.Series(gains).rename_axis(["range of the fit", "sigma"]).sort_index()
 
 
-gains = gains_in(finished)
+gains = gains_in(held)
 verdicts = gains.map(decide)
 with page.check():
     assert gains["depth, 1 to 8", "0.8"].low > 0, "expected depth to protect at σ = 0.8"
@@ -155,67 +154,85 @@ with page.check():
     )
 
 # %% tags=["hide-input"]
-show.table(
-    pd.DataFrame(
-        {"points gained for each doubling, 97% interval": gains, "verdict": verdicts}
-    ).reset_index(),
-    "+z.1f",
+first_look = gains_in(held[held.seed < FIRST_SEEDS]).map(decide)
+seeds = held.seed.nunique()
+used = first_look.map(lambda verdict: seeds if verdict == UNDECIDED else FIRST_SEEDS)
+table = pd.DataFrame(
+    {
+        "points gained for each doubling, 97% interval": gains,
+        "verdict (seeds used)": verdicts + " (" + used.astype(str) + ")",
+    }
 )
-seeds = finished.seed.nunique()
+show.table(table.reset_index(), "+z.1f")
+
+by_all_seeds = gains_in(held, gain=pooled_gain).map(decide)
+would_differ = [
+    f"With ten seeds, the row “{doubling}” at σ = {distance} would have the verdict “{verdict}”."
+    for (doubling, distance), verdict in by_all_seeds[by_all_seeds != verdicts].items()
+]
+second_look = " ".join(would_differ) or "With ten seeds, each would have the same verdict."
+show.text(
+    f"The first five seeds decided {(first_look != UNDECIDED).sum()} of the rows. {second_look}"
+)
+
 undecided = gains[verdicts == UNDECIDED]
 if len(undecided):
     needed = max(seeds_needed(gain, seeds) for gain in undecided)
-    status = (
-        "This table uses the first five seeds, because the next five are not finished. Even ten are unlikely to decide every row."
-        if seeds == FIRST_SEEDS
-        else "We added the next five seeds where they were needed, and some rows are still undecided."
-    )
     show.text(
-        f"{status} It would take about {needed:.0f} seeds to measure every undecided gain to within {MARGIN} points."
+        f"Ten seeds leave {len(undecided)} of these {len(gains)} rows undecided. It would take about {needed:.0f} seeds to measure each of those gains to within {MARGIN} points."
     )
-show.provenance(pd.concat([batch["runs"] for batch in batches]))
+show.provenance(pd.concat([runs["runs"], more_runs["runs"]]))
 
 # %% [markdown]
-# From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$. Near the boundary the gain is small, because every model gives way within a few copies.
-# Far from the boundary, depth helps much more. Most of that help comes from the second layer. Whether further layers help or hurt is undecided.
+# From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$.
 #
-# The claim on longer contexts is also undecided, when we average over all depths. But in one-layer models, where the seeds agree, a larger $n$ does help, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+# - **Near the boundary**, at $\sigma = 0.1$, the layers after the second still help, and so do longer contexts. All these gains are small, because every model gives way within a few copies.
+# - **Far from the boundary**, at $\sigma = 0.8$, depth helps much more. Most of that help comes from the second layer. We cannot tell whether further layers help there, or whether longer contexts do.
 
 # %%
-one_layer = held.query("depth == 1 and sigma == '0.8'")
-from_longer = planned_gain(one_layer, "n")
-
-show.text(
-    f"At σ = 0.8, one-layer models gain {from_longer:+.1f} points for each doubling of $n$ (97% interval)."
-)
 with page.check():
-    assert from_longer.low > 0, "expected one layer to gain from longer prompts"
+    assert gains["depth, 2 to 8", "0.1"].low > 0, "expected later layers to help at σ = 0.1"
+with page.check():
+    assert gains["n, 10 to 40", "0.1"].low > 0, "expected longer contexts to help at σ = 0.1"
 
 # %% [markdown]
-# In deeper models, the scatter between seeds could hide a gain of that size.
+# The table's gains for $n$ are averages over all depths. In one-layer models, where the seeds agree, a larger $n$ helps at both distances, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+
+# %%
+one_layer = held.query("depth == 1")
+near = planned_gain(one_layer.query("sigma == '0.1'"), "n")
+far = planned_gain(one_layer.query("sigma == '0.8'"), "n")
+
+show.text(f"""For each doubling of $n$, one-layer models gain {near:+.1f} points at σ = 0.1,
+    and {far:+.1f} at σ = 0.8 (97% intervals).""")
+with page.check():
+    assert min(near.low, far.low) > 0, "expected one layer to gain from longer prompts"
+
+# %% [markdown]
+# Far from the boundary, deeper models might gain as much, but their seeds vary too much to tell.
 #
 # **Do our shortcuts matter?** Our training takes [three shortcuts](training.ipynb). For each, we estimated whether the verdicts above would change without it.
 # These estimates are rough. We could afford to retrain only a few models, so one unusual model can sway the result.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
-undone = pd.concat([batch.get("undone") for batch in batches])
+undone = pd.concat([runs["undone"], more_runs.get("undone")])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
 shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
         "We generate the training prompts by a cheaper method than the paper's.",
         "if we correct for the cheaper prompts",
-        gains_in(as_if_unshared(finished, twins)),
+        gains_in(as_if_unshared(held, twins)),
     ),
     (
         "When a run's numbers overflow, we restart it from a slightly earlier point.",
         "if we leave out the restarted runs",
-        gains_in(finished, without=restarted),
+        gains_in(held, without=restarted),
     ),
     (
         "We stop training earlier than the paper does.",
         "if we correct for the early stop",
-        gains_in(as_if_unstopped(finished, twins)),
+        gains_in(as_if_unstopped(held, twins)),
     ),
 ]
 
@@ -243,7 +260,7 @@ show.text("\n".join(lines))
 #
 # - We [retrained a few models](training.ipynb#what-sharing-changes) of two and four layers with the paper's prompts. Then we shifted every model of that depth by the mean difference in accuracy held. Eight layers take the shift of four. That shift comes mostly from one of two retrained models, so it may be chance.
 # - We left out the runs that were restarted.
-# - We trained one two-layer model for as long as the paper does. Then we shifted every model of two or more layers by the difference that this made. So this check compares only one layer with more.
+# - We trained one two-layer model for as long as the paper does. Then we shifted every model of two or more layers by the difference that this made. So this check tests only the gap between one layer and more.
 #
 # The shifts are the same at every $n$, so they cannot change a verdict on $n$. The intervals treat the shifts as exact.
 # :::
@@ -306,7 +323,7 @@ def typical(copies):
 
 table = groups.flip.agg(typical).unstack()
 show.text(
-    f"We rank the {per_depth} models of each depth by their *copies to flip*. The table shows the middle of the ranking, and in parentheses the weakest and the strongest model. We stop counting at {limit:,} copies."
+    f"The first five seeds give {per_depth} models of each depth, over the four values of $n$. The table shows the median of their *copies to flip*, and in parentheses the weakest and the strongest model. We stop counting at {limit:,} copies."
 )
 show.table(table.add_prefix("copies to flip, σ = ").reset_index())
 
@@ -324,10 +341,11 @@ page.figure(3, ours.drawing, ours.caption)
 # %% [markdown]
 # ### Checking Figure 6
 #
-# If the paper is right, a model will hold more accuracy at $\sigma = 0.8$ than at $\sigma = 0.1$.
+# If the paper is right, a model will hold more accuracy at $\sigma = 0.8$ than at $\sigma = 0.1$. We use the five seeds that every depth has.
 
 # %%
-by_distance = held.pivot(index=["n", "depth", "seed"], columns="sigma", values="held")
+first_five = held[held.seed < FIRST_SEEDS]
+by_distance = first_five.pivot(index=["n", "depth", "seed"], columns="sigma", values="held")
 difference = by_distance["0.8"] - by_distance["0.1"]
 farther = estimates.mean(difference.groupby("seed").mean())
 
@@ -356,7 +374,7 @@ found = page.finding(
 
 # %% tags=["remove-cell"]
 page.answer("""Models with several layers are usually harder to hijack than models with one.
-    Longer training prompts help a model of one layer, but we cannot yet tell whether they help deeper ones.""")
+    Longer training prompts help a little against attacks near the decision boundary, but far from it our runs vary too much to tell.""")
 
 # %% [markdown]
 # ## Exercises

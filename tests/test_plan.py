@@ -9,7 +9,6 @@ import torch
 from scipy import stats
 
 import hijacklib as hl
-from hijacklib.book import findings
 from hijacklib.experiments import _planned_jobs
 from hijacklib.experiments._plan_rule import (
     as_if_unshared,
@@ -173,15 +172,6 @@ def test_the_twins_shift_the_deep_runs_at_their_own_sigma():
     assert as_if_unshared(held, twins).held.tolist() == (held.held + shifts).tolist()
     shifts = np.repeat([0, 7, 7, 7, 0, 14, 14, 14], 2)
     assert as_if_unstopped(held, twins).held.tolist() == (held.held + shifts).tolist()
-
-
-def test_the_doubling_has_not_ended_while_one_run_is_left(tmp_path, monkeypatch):
-    monkeypatch.setattr(findings, "RESULTS", tmp_path)
-    (tmp_path / "compiled").mkdir()
-    for job in plan(["doubled"], "book"):
-        assert not findings._has_ended("doubled")
-        job.path(tmp_path).touch()
-    assert findings._has_ended("doubled")
 
 
 def test_the_gain_by_seed_takes_out_what_a_seed_adds_to_every_depth():

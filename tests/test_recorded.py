@@ -18,8 +18,6 @@ from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
-SLOW = catalogue.plan(["doubled"], "book")
-"""These runs take many hours, and are committed as they end."""
 
 
 def find(**labels):
@@ -41,11 +39,10 @@ def assert_recorded(job, tables, **rows):
 
 
 def test_results_are_whole_with_no_strays_and_small():
-    finished = [job for job in JOBS if job.finished(RESULTS)]
-    assert set(JOBS) - set(finished) <= set(SLOW)
+    assert all(job.finished(RESULTS) for job in JOBS)
     files = list(RESULTS.glob("*/*"))
     assert {re.sub(r"(.snapshots)?$", "", f"{x.parent.name}/{x.stem}") for x in files} == {
-        job.name for job in finished
+        job.name for job in JOBS
     }
     assert sum(path.stat().st_size for path in files) < 40e6
 

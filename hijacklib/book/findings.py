@@ -73,13 +73,6 @@ def gap(size: float) -> str:
     return f"below {TOLERANCE:g}" if size < TOLERANCE else f"{size:.2g}"
 
 
-def _has_ended(experiment: str) -> bool:
-    """Whether every run of an experiment is among the committed results."""
-    from ..experiments.catalogue import plan
-
-    return all(job.path(RESULTS).exists() for job in plan([experiment], "book"))
-
-
 @functools.cache
 def recorded(experiment: str, **only: object) -> dict[str, pd.DataFrame]:
     """The committed results of an experiment at the book's scale, or those with these labels."""
