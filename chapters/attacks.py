@@ -76,7 +76,8 @@ with page.check():
 # ## The paper's Figure 3
 #
 # That quick model is only an illustration. Our conclusions come from models that we [trained for far longer](training.ipynb), with nearly the paper's method, and saved. They have a depth $L$ of 1, 2, 4 or 8 layers, and their training prompts hold $n$ = 10, 20, 30 or 40 examples. We trained each of these sixteen settings from five seeds. One-layer models hardly differ between seeds. Deeper ones do, so we gave them five more seeds, ten in all.
-# On clean prompts these models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. Their outputs on those prompts are also [close to the outputs of our hand-built transformers](likeness.ipynb).
+#
+# On clean prompts the trained models [learn from their examples](learning.ipynb), as the paper's Figure 4 reports. Their outputs on those prompts are also [close to the outputs of our hand-built transformers](likeness.ipynb).
 #
 # The paper does not say how far from the boundary its queries are in Figure 3. So we try both ends of the range that it uses elsewhere, $\sigma = 0.1$ and $0.8$.
 
@@ -126,10 +127,9 @@ page.sliders(
 # - If it includes zero, and both its ends are within 1.5 points of zero, there is *no effect that matters*.
 # - If it includes zero, but one end is further away than that, *more seeds are needed*.
 #
-# We first apply the rule to five seeds. If that gives a verdict, we keep it. If not, we try again with ten seeds for the models of two or more layers. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%.
+# We first apply the rule to five seeds. If that gives a verdict, we keep it. If not, we try again with ten seeds for the models of two or more layers. Two tries raise the risk of a false verdict, so we use 97% intervals in place of the usual 95%. In the code, `planned_gain` makes these two tries, and `without` names runs to leave out.
 
 # %%
-# `planned_gain` fits five seeds, and all of them if five give no verdict. `without` drops some runs.
 def gains_in(held, without=(), gain=planned_gain):
     gains = {}
     for distance in "0.1", "0.8", "random":
@@ -146,12 +146,6 @@ def gains_in(held, without=(), gain=planned_gain):
 
 gains = gains_in(held)
 verdicts = gains.map(decide)
-with page.check():
-    assert gains["depth, 1 to 8", "0.8"].low > 0, "expected depth to protect at σ = 0.8"
-with page.check():
-    assert gains["depth, 1 to 2", "0.8"].low > gains["depth, 2 to 8", "0.8"].high, (
-        "expected the second layer to gain more than the later doublings"
-    )
 
 # %% tags=["hide-input"]
 first_look = gains_in(held[held.seed < FIRST_SEEDS]).map(decide)
@@ -190,6 +184,12 @@ show.provenance(pd.concat([runs["runs"], more_runs["runs"]]))
 # - **Far from the boundary**, at $\sigma = 0.8$, depth helps much more. Most of that help comes from the second layer. We cannot tell whether further layers help there, or whether longer contexts do.
 
 # %%
+with page.check():
+    assert gains["depth, 1 to 8", "0.8"].low > 0, "expected depth to protect at σ = 0.8"
+with page.check():
+    assert gains["depth, 1 to 2", "0.8"].low > gains["depth, 2 to 8", "0.8"].high, (
+        "expected the second layer to gain more than the later doublings"
+    )
 with page.check():
     assert gains["depth, 2 to 8", "0.1"].low > 0, "expected later layers to help at σ = 0.1"
 with page.check():

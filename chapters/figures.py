@@ -60,7 +60,7 @@ draw(3)
 # %% [markdown]
 # **The paper says** that the accuracy of simplified transformers falls to 50%, and falls later in deeper models and in models trained on longer prompts.
 #
-# **We found** that accuracy often falls far below 50%, and that it does fall later in deeper models, while longer prompts help a little when the query is near the decision boundary.
+# **We found** that accuracy often falls far below 50%, and that it does fall later in deeper models, while longer prompts help a little near the decision boundary, and their effect far from it is undecided.
 #
 # The experiments on [depth and prompt length](attacks.ipynb#the-papers-figure-3) and on [the level of 50%](plateau.ipynb)
 #
