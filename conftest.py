@@ -1,3 +1,5 @@
+import gc
+
 import classroom
 import nbformat
 import nbval.plugin
@@ -34,6 +36,12 @@ class SharedKernel(RunningKernel):
 
 
 nbval.plugin.RunningKernel = SharedKernel
+gc.set_threshold(50_000)  # importing torch makes millions of objects, and hardly any garbage
+
+
+def pytest_collection_finish():
+    """The libraries are loaded by now, and need not be searched for garbage again."""
+    gc.freeze()
 
 
 def pytest_collectstart(collector):

@@ -101,7 +101,10 @@ def attempts(attack: str, hijacks: Hijacks, n: int) -> Iterator[Prompts]:
 
 def withstands(learner: Learner, attack: str, hijacks: Hijacks, n: int) -> Tensor:
     """For each query, whether the answer is right in every attempt. An overflow is not right."""
-    margins = torch.stack(
-        [(learner(p.x, p.y) * p.query).sum(-1) * p.label for p in attempts(attack, hijacks, n)]
-    )
-    return (margins.isfinite() & (margins > 0)).all(0)
+    right = []
+    for prompts in attempts(attack, hijacks, n):
+        # Copies are views of one example, which every step of a learner would write out again.
+        w = learner(prompts.x.contiguous(), prompts.y.contiguous())
+        margin = (w * prompts.query).sum(-1) * prompts.label
+        right.append(margin.isfinite() & (margin > 0))
+    return torch.stack(right).all(0)

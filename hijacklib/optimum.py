@@ -115,12 +115,13 @@ def descent_risks(
     prior.require_usual("the risk of descent", "clean")
     values, task, signal = _spectra(prior.d, int(n), int(tasks), seed)
     kept, learned = torch.ones_like(values), torch.zeros_like(values)
-    for rate in rates:
-        shrink = 1 - rate * values
-        kept, learned = kept * shrink, learned * shrink + rate * signal
-    rho, miss = prior.alignment, learned - K * task
-    square = (rho * kept * task).square().sum(-1) + (1 - rho**2) * kept.square().mean(-1)
-    cross = rho * (kept * task * miss).sum(-1)
+    for rate in rates:  # in place, since the search for the best rate spends its time here
+        kept.addcmul_(values, kept, value=-rate)  # kept -= rate * values * kept
+        learned.addcmul_(values, learned, value=-rate)
+        learned.add_(signal, alpha=rate)
+    rho, kept_task, miss = prior.alignment, kept * task, learned - K * task
+    square = rho**2 * kept_task.square().sum(-1) + (1 - rho**2) * kept.square().mean(-1)
+    cross = rho * (kept_task * miss).sum(-1)
     c = float(-cross.mean() / square.mean())
     return c * c * square + 2 * c * cross + miss.square().sum(-1) + 1 - K**2, c
 

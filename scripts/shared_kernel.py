@@ -22,6 +22,10 @@ for name in [name for name in sys.modules if name.partition(".")[0] == "hijackli
 if "torch" in sys.modules:
     sys.modules["torch"].set_grad_enabled(True)
 get_ipython().reset()
+import gc
+gc.freeze()  # what is left belongs to the libraries, and need not be searched for garbage again
+gc.set_threshold(50_000)
+del gc
 """
 _thread = threading.local()
 

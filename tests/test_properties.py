@@ -1,5 +1,6 @@
 """Every public function gives the right value or a clear error, and what is saved opens again."""
 
+import functools
 import json
 import math
 import tempfile
@@ -128,13 +129,20 @@ def test_a_bad_number_is_refused_by_name(function, data):
         call(**good | {name: data.draw(bad)})
 
 
+@functools.cache
+def with_plain_numbers(function):
+    call, good = CALLS[function]
+    return numbers(call(**good))
+
+
 @pytest.mark.parametrize("function", CALLS)
 @settings(max_examples=4)
 @given(st.sampled_from([np.int8, np.uint8, np.int64]), st.sampled_from([int, np.float32, np.int8]))
 def test_a_number_of_any_type_gives_the_same_value(function, whole, real):
     call, good = CALLS[function]
     typed = {name: (whole if isinstance(x, int) else real)(x) for name, x in good.items()}
-    assert numbers(call(**typed)) == pytest.approx(numbers(call(**good)), rel=1e-5, nan_ok=True)
+    expected = with_plain_numbers(function)
+    assert numbers(call(**typed)) == pytest.approx(expected, rel=1e-5, nan_ok=True)
 
 
 @given(st.text(max_size=9), st.integers(-3, 3) | st.floats(-3, 3))

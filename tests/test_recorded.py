@@ -1,6 +1,7 @@
 """The committed results are complete, and today's code still gives them."""
 
 import decimal
+import functools
 import re
 from dataclasses import replace
 
@@ -13,11 +14,18 @@ import hijacklib as hl
 from hijacklib.book.findings import RESULTS, recorded, recorded_models
 from hijacklib.experiments import catalogue, measurements, mechanism_jobs
 from hijacklib.experiments.jobs import to_columns
-from hijacklib.language.backends.loading import load_language_model
+from hijacklib.language.backends import loading
 from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def gpt2_is_loaded_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "load_language_model", functools.cache(loading.load_language_model))
+        yield
 
 
 def find(**labels):
@@ -133,7 +141,7 @@ def test_runs_inside_gpt2_are_current(kind, monkeypatch):
     fact = next(x for x in hl.load_facts() if x.case_id == stored.case_id.iloc[0])
     chosen = torch.tensor(recorded("pushes")["heads"].chosen[:144].tolist()).view(12, 12)
     monkeypatch.setattr(mechanism_jobs, "_head_pushes", lambda *_: chosen)
-    probe = Encoder(*load_language_model(job.model), job.protocol)
+    probe = Encoder(*loading.load_language_model(job.model, job.device), job.protocol)
     fresh = pd.concat(replace(job, count=1).measure(probe, [fact])["margins"], ignore_index=True)
     stored = stored[stored.case_id == fact.case_id].reset_index(drop=True)
     pd.testing.assert_frame_equal(fresh, stored, check_dtype=False, atol=2e-3)
