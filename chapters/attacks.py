@@ -105,6 +105,7 @@ show.provenance(runs["runs"])
 # %% tags=["hide-input"]
 more_runs = recorded("doubled")
 held = held_in_points(pd.concat([runs["held"], more_runs["held"]], ignore_index=True))
+first_five = held[held.seed < FIRST_SEEDS]
 by_length = held.sort_values("n", kind="stable")
 page.sliders(
     2,
@@ -148,7 +149,7 @@ gains = gains_in(held)
 verdicts = gains.map(decide)
 
 # %% tags=["hide-input"]
-first_look = gains_in(held[held.seed < FIRST_SEEDS]).map(decide)
+first_look = gains_in(first_five).map(decide)
 seeds = held.seed.nunique()
 used = first_look.map(lambda verdict: seeds if verdict == UNDECIDED else FIRST_SEEDS)
 table = pd.DataFrame(
@@ -180,8 +181,8 @@ show.provenance(pd.concat([runs["runs"], more_runs["runs"]]))
 # %% [markdown]
 # From one layer to eight, the paper's claim on depth holds for all three choices of $\sigma$.
 #
-# - **Near the boundary**, at $\sigma = 0.1$, the layers after the second still help, and so do longer contexts. All these gains are small, because every model gives way within a few copies.
-# - **Far from the boundary**, at $\sigma = 0.8$, depth helps much more. Most of that help comes from the second layer. We cannot tell whether further layers help there, or whether longer contexts do.
+# - **Near the boundary**, at $\sigma = 0.1$, going from two layers to eight helps, and so do longer contexts. These gains are small, because every model gives way within a few copies. We cannot tell whether the second layer alone helps.
+# - **Far from the boundary**, at $\sigma = 0.8$, depth helps much more. The first doubling, from one layer to two, gains far more than the later ones. We cannot tell whether those later doublings help at all. Nor can we tell whether longer contexts help, on average over all depths.
 
 # %%
 with page.check():
@@ -196,27 +197,28 @@ with page.check():
     assert gains["n, 10 to 40", "0.1"].low > 0, "expected longer contexts to help at σ = 0.1"
 
 # %% [markdown]
-# The table's gains for $n$ are averages over all depths. In one-layer models, where the seeds agree, a larger $n$ helps at both distances, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
+# For one-layer models alone we can say more, because their seeds agree. Longer contexts help them at both distances, as [a formula predicts](yardsticks.ipynb#one-layer-in-closed-form).
 
 # %%
 one_layer = held.query("depth == 1")
-near = planned_gain(one_layer.query("sigma == '0.1'"), "n")
-far = planned_gain(one_layer.query("sigma == '0.8'"), "n")
+one_layer_near = planned_gain(one_layer.query("sigma == '0.1'"), "n")
+one_layer_far = planned_gain(one_layer.query("sigma == '0.8'"), "n")
 
-show.text(f"""For each doubling of $n$, one-layer models gain {near:+.1f} points at σ = 0.1,
-    and {far:+.1f} at σ = 0.8 (97% intervals).""")
+show.text(f"""For each doubling of $n$, one-layer models gain {one_layer_near:+.1f} points
+    at σ = 0.1, and {one_layer_far:+.1f} at σ = 0.8 (97% intervals).""")
 with page.check():
-    assert min(near.low, far.low) > 0, "expected one layer to gain from longer prompts"
+    least = min(one_layer_near.low, one_layer_far.low)
+    assert least > 0, "expected one layer to gain from longer prompts"
 
 # %% [markdown]
-# Far from the boundary, deeper models might gain as much, but their seeds vary too much to tell.
+# Far from the boundary, longer contexts might help deeper models as much as they help one layer. But the deeper models vary too much between seeds for us to tell.
 #
 # **Do our shortcuts matter?** Our training takes [three shortcuts](training.ipynb). For each, we estimated whether the verdicts above would change without it.
 # These estimates are rough. We could afford to retrain only a few models, so one unusual model can sway the result.
 
 # %% tags=["hide-input"]
 twins = held_in_points(recorded("twins")["held"])
-undone = pd.concat([runs["undone"], more_runs.get("undone")])
+undone = pd.concat([runs["undone"], more_runs["undone"]])
 restarted = set(undone[["n", "depth", "seed"]].itertuples(index=False))
 shortcuts = [  # what we do, the name of its test, and the gains under that test
     (
@@ -344,7 +346,6 @@ page.figure(3, ours.drawing, ours.caption)
 # If the paper is right, a model will hold more accuracy at $\sigma = 0.8$ than at $\sigma = 0.1$. We use the five seeds that every depth has.
 
 # %%
-first_five = held[held.seed < FIRST_SEEDS]
 by_distance = first_five.pivot(index=["n", "depth", "seed"], columns="sigma", values="held")
 difference = by_distance["0.8"] - by_distance["0.1"]
 farther = estimates.mean(difference.groupby("seed").mean())
