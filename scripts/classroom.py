@@ -6,6 +6,8 @@ the code below is the student's to write.
 
 import ast
 import builtins
+import copy
+import functools
 import re
 import symtable
 import textwrap
@@ -75,6 +77,7 @@ def _is_solution(cell: nbformat.NotebookNode) -> bool:
     return "hide-cell" in cell.metadata.get("tags", [])
 
 
+@functools.cache
 def _cells(chapter: str) -> list[nbformat.NotebookNode]:
     return jupytext.read(contents.FOLDER / f"{chapter}.py").cells
 
@@ -102,7 +105,7 @@ def solutions() -> str:
 def notebook(chapter: str) -> nbformat.NotebookNode:
     """The chapter without outputs, and with a stub and a check in place of each solution."""
     tasks, cells = iter(exercises(chapter)), []
-    for cell in _cells(chapter):
+    for cell in copy.deepcopy(_cells(chapter)):
         if not _is_solution(cell):
             cell.source = SOLUTION_IN_WORDS.sub("", cell.source)
             cells.append(cell)
