@@ -12,7 +12,7 @@ PAPER_TESTS := across_seeds arguments bayes compare defences estimates learners 
 # So it keeps them, and maps them in huge pages.
 KEEP_MEMORY := MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=1000000000 \
 	GLIBC_TUNABLES=glibc.malloc.hugetlb=1
-PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) python -m pytest --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: book preview test test-paper test-pages test-install lint lab sync bench setup
 
@@ -24,12 +24,11 @@ preview: $(READY)
 	$(RUN) python scripts/build.py --stored
 	@echo "Open file://$(CURDIR)/_build/html/index.html"
 
-# Even on two cores a third worker pays: it runs while another waits for a kernel or a server.
 test: $(READY)
-	$(RUN) $(PYTEST) --numprocesses 3 --nbval --no-loadscope-reorder
+	$(RUN) $(PYTEST) --nbval --no-loadscope-reorder
 
 test-paper: $(READY)
-	$(RUN) $(PYTEST) --numprocesses 2 $(PAPER_TESTS:%=tests/test_%.py)
+	$(RUN) $(PYTEST) $(PAPER_TESTS:%=tests/test_%.py)
 
 test-pages: $(FROM)
 	$(RUN) python -m pytest -m pages --numprocesses 2 tests/test_pages.py

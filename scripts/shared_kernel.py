@@ -23,6 +23,7 @@ if "torch" in sys.modules:
     sys.modules["torch"].set_grad_enabled(True)
 get_ipython().reset()
 import gc
+gc.collect()
 gc.freeze()  # what is left belongs to the libraries, and need not be searched for garbage again
 gc.set_threshold(50_000)
 del gc
