@@ -9,9 +9,7 @@ PAPER_TESTS := across_seeds arguments bayes compare defences estimates learners 
 	prompts robustness storage train transformer
 
 # glibc hands each large array back to the system, and then pays to have its pages mapped again.
-# So it keeps them, and maps them in huge pages.
-KEEP_MEMORY := MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=1000000000 \
-	GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+KEEP_MEMORY := MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=1000000000
 PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: book preview test test-paper test-pages test-install lint lab sync bench setup

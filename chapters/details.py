@@ -218,6 +218,7 @@ found = page.finding(
 #
 # **Use the eigenvectors of $\Sigma$ as axes.** Along an eigenvector with the eigenvalue $\mu$, a step is just $w \leftarrow (1 - \alpha\mu)\,w + \alpha b$.
 # After $L$ steps, that coordinate is $(1 - \alpha\mu)^L$ times its start, plus a term that comes from $b$. The code calls that factor `kept`, and that term `learned`.
+# Each step adds $\alpha b$ times the current `kept` to `learned`.
 #
 # **Solve for $c$.** The risk is a parabola in $c$, so we can write down its lowest point.
 #

@@ -114,15 +114,16 @@ def descent_risks(
     """
     prior.require_usual("the risk of descent", "clean")
     values, task, signal = _spectra(prior.d, int(n), int(tasks), seed)
-    kept, learned = torch.ones_like(values), torch.zeros_like(values)
-    for rate in rates:  # in place, since the search for the best rate spends its time here
-        kept.addcmul_(values, kept, value=-rate)  # kept -= rate * values * kept
-        learned.addcmul_(values, learned, value=-rate)
-        learned.add_(signal, alpha=rate)
+    kept, total_step = torch.ones_like(values), torch.zeros_like(values)
+    for rate in rates:
+        step = rate * kept  # the gradient is now `kept` times the first one
+        total_step = total_step + step
+        kept = torch.addcmul(kept, step, values, value=-1)  # kept - step * values
+    learned = total_step * signal
     rho, kept_task, miss = prior.alignment, kept * task, learned - K * task
     square = rho**2 * kept_task.square().sum(-1) + (1 - rho**2) * kept.square().mean(-1)
     cross = rho * (kept_task * miss).sum(-1)
-    c = float(-cross.mean() / square.mean())
+    c = -(cross.mean() / square.mean()).item()
     return c * c * square + 2 * c * cross + miss.square().sum(-1) + 1 - K**2, c
 
 

@@ -203,6 +203,16 @@ def test_a_shared_kernel_keeps_nothing_of_the_last_notebook(tmp_path):
     assert outputs(notebook)[0].text == "False False False\n"
 
 
+def test_a_shared_kernel_frees_the_last_notebooks_garbage(tmp_path):
+    first = "import sys, weakref\nclass Model: pass\n"
+    first += "model = Model(); model.owner = model; sys.last_model = weakref.ref(model)"
+    second = "import sys; print(vars(sys).pop('last_model')())"
+    for source in first, second:
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+        shared_kernel.run(notebook, tmp_path)
+    assert outputs(notebook)[0].text == "None\n"
+
+
 def test_nbval_notices_a_changed_figure_caption_or_form(pytester):
     tmp_path = pytester.path
     shutil.copy(ROOT / "conftest.py", tmp_path)

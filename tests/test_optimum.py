@@ -54,6 +54,18 @@ def test_no_rate_on_a_wide_grid_does_better(d, variance, n, depth):
         )
 
 
+def test_the_risk_at_unequal_rates_is_that_of_literal_descent_and_has_a_slope():
+    prior = hl.Prior(5, 0.3)
+    rates = torch.tensor([0.05, 0.005, 0.02], dtype=torch.float64, requires_grad=True)
+    risks, scale = descent_risks(prior, 10, rates, tasks=20_000)
+    prompts = prior.clean(10, 40_000, seed=5)
+    w = hl.gradient_descent(prompts.x, prompts.y, scale * prior.direction, rates)
+    literal = hl.query_risk(w, prompts.task).mean()
+    assert risks.mean().item() == pytest.approx(literal.item(), abs=0.002)
+    (slope,), (literal_slope,) = (torch.autograd.grad(x, rates) for x in (risks.mean(), literal))
+    assert slope.tolist() == pytest.approx(literal_slope.tolist(), abs=0.03)
+
+
 def test_rate_error_matches_the_spread_between_seeds():
     runs = [hl.optimal_gd(hl.Prior(10), 30, 3, tasks=300, seed=seed) for seed in range(40)]
     spread = np.std([run.rate for run in runs], ddof=1)

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import hijacklib as hl
-from hijacklib.book.findings import recorded_models
 from hijacklib.experiments.measurements import Evaluation, held_out_risk
 from hijacklib.training import _sources, start_run
 from hijacklib.training._loop import Run
@@ -24,22 +23,11 @@ def same(a, b):
     return all(map(torch.equal, a.parameters(), b.parameters()))
 
 
-def assert_matches_the_best_descent(model, prior, n):
-    assert held_out_risk(model, prior, n, Evaluation(prompts=4000)).gap_high[0] < 2e-4
-    assert all((matrices != 0).all() for matrices in model.parameters())
-
-
-@pytest.mark.parametrize("n, depth", [(40, 1), (400, 2)])
+@pytest.mark.parametrize("n, depth", [(40, 1), (40, 4), (400, 2), (10, 8)])
 def test_training_matches_the_best_descent(prior, n, depth):
     model = train(prior, n, depth, seed=100)  # a seed that no recorded run has
-    assert_matches_the_best_descent(model, prior, n)
-
-
-@pytest.mark.parametrize("n, depth", [(40, 4), (10, 8)])
-def test_deep_recorded_training_matches_the_best_descent(prior, n, depth):
-    """test_recorded checks that training again gives a recorded model."""
-    (model,) = recorded_models("figure3", n=n, depth=depth, seed=0).values()
-    assert_matches_the_best_descent(model, prior, n)
+    assert held_out_risk(model, prior, n, Evaluation(prompts=4000)).gap_high[0] < 2e-4
+    assert all((matrices != 0).all() for matrices in model.parameters())
 
 
 @pytest.mark.parametrize("recipe", SHORT)
