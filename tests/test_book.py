@@ -193,24 +193,26 @@ def test_every_failed_check_is_told(tmp_path):
     assert "expected finer steps to protect; expected depth to hurt the best descent" in box
 
 
+def printed_after(first, second, folder):
+    """What a notebook of the code `second` prints, in the kernel that has just run `first`."""
+    for source in first, second:
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+        shared_kernel.run(notebook, folder)
+    return outputs(notebook)[0].text
+
+
 def test_a_shared_kernel_keeps_nothing_of_the_last_notebook(tmp_path):
     first = "import hijacklib as hl, torch; hl.left = left = torch.set_grad_enabled(False)"
     second = "import hijacklib as hl, torch\n"
     second += "print('left' in globals(), hasattr(hl, 'left'), not torch.is_grad_enabled())"
-    for source in first, second:
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
-        shared_kernel.run(notebook, tmp_path)
-    assert outputs(notebook)[0].text == "False False False\n"
+    assert printed_after(first, second, tmp_path) == "False False False\n"
 
 
 def test_a_shared_kernel_frees_the_last_notebooks_garbage(tmp_path):
     first = "import sys, weakref\nclass Model: pass\n"
     first += "model = Model(); model.owner = model; sys.last_model = weakref.ref(model)"
     second = "import sys; print(vars(sys).pop('last_model')())"
-    for source in first, second:
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
-        shared_kernel.run(notebook, tmp_path)
-    assert outputs(notebook)[0].text == "None\n"
+    assert printed_after(first, second, tmp_path) == "None\n"
 
 
 def test_nbval_notices_a_changed_figure_caption_or_form(pytester):
