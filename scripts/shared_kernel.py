@@ -17,7 +17,8 @@ from jupyter_client import KernelManager
 FORGET = """
 import os, sys
 os.chdir({folder!r})
-for name in [name for name in sys.modules if name.partition(".")[0] == "hijacklib"]:
+sys.path[:] = vars(sys).setdefault("first_path", sys.path.copy())
+for name in [x for x in sys.modules if x.partition(".")[0] in ("hijacklib", "solutions")]:
     del sys.modules[name]
 if "torch" in sys.modules:
     sys.modules["torch"].set_grad_enabled(True)
@@ -64,3 +65,10 @@ def run(notebook: nbformat.NotebookNode, folder: Path) -> None:
         client.execute()
     finally:
         client.kc.stop_channels()
+
+
+def printed(code: str, folder: Path) -> str:
+    """What a notebook of this one cell prints."""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    run(notebook, folder)
+    return "".join(x.text for x in notebook.cells[0].outputs if x.get("name") == "stdout")

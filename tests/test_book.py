@@ -193,26 +193,22 @@ def test_every_failed_check_is_told(tmp_path):
     assert "expected finer steps to protect; expected depth to hurt the best descent" in box
 
 
-def printed_after(first, second, folder):
-    """What a notebook of the code `second` prints, in the kernel that has just run `first`."""
-    for source in first, second:
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
-        shared_kernel.run(notebook, folder)
-    return outputs(notebook)[0].text
-
-
 def test_a_shared_kernel_keeps_nothing_of_the_last_notebook(tmp_path):
-    first = "import hijacklib as hl, torch; hl.left = left = torch.set_grad_enabled(False)"
-    second = "import hijacklib as hl, torch\n"
-    second += "print('left' in globals(), hasattr(hl, 'left'), not torch.is_grad_enabled())"
-    assert printed_after(first, second, tmp_path) == "False False False\n"
+    first = "import hijacklib as hl, sys, torch; hl.left = left = torch.set_grad_enabled(False)\n"
+    first += "sys.path.append('left')"
+    second = "import hijacklib as hl, sys, torch\n"
+    second += "print('left' in globals(), hasattr(hl, 'left'), not torch.is_grad_enabled())\n"
+    second += "print('left' in sys.path)"
+    shared_kernel.printed(first, tmp_path)
+    assert shared_kernel.printed(second, tmp_path) == "False False False\nFalse\n"
 
 
 def test_a_shared_kernel_frees_the_last_notebooks_garbage(tmp_path):
     first = "import sys, weakref\nclass Model: pass\n"
     first += "model = Model(); model.owner = model; sys.last_model = weakref.ref(model)"
     second = "import sys; print(vars(sys).pop('last_model')())"
-    assert printed_after(first, second, tmp_path) == "None\n"
+    shared_kernel.printed(first, tmp_path)
+    assert shared_kernel.printed(second, tmp_path) == "None\n"
 
 
 def test_nbval_notices_a_changed_figure_caption_or_form(pytester):

@@ -3,7 +3,6 @@
 conftest.py tries every stub and every solution in its chapter's own kernel.
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -12,10 +11,10 @@ from importlib import metadata
 
 import classroom
 import downloads
-import nbclient
 import nbformat
 import numpy as np
 import pytest
+import shared_kernel
 import torch
 from packaging.specifiers import SpecifierSet
 
@@ -39,8 +38,9 @@ def test_downloaded_chapters_run_in_an_empty_folder_from_the_wheel(tmp_path):
         f"from hijacklib.book.findings import RESULTS; assert RESULTS.is_relative_to({str(site)!r})"
     )
     notebook.cells.append(nbformat.v4.new_code_cell(where))
-    client = nbclient.NotebookClient(notebook, store_widget_state=False)
-    client.execute(cwd=folder, env=os.environ | {"PYTHONPATH": str(site)})
+    installed = f"import sys; sys.path.insert(0, {str(site)!r})"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(installed))
+    shared_kernel.run(notebook, folder)
     said = [x.outputs[0].data["text/markdown"] for x in notebook.cells if ".check();" in x.source]
     assert said == ["> **Right.**", "> **Not yet:** `area` has no value yet."]
     packed = {path.name for path in (site / "hijacklib/book/results").rglob("*.*")}

@@ -8,6 +8,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+import shared_kernel
 
 import hijacklib as hl
 from hijacklib.experiments import catalogue
@@ -38,8 +39,9 @@ def test_help_loads_nothing_heavy(words, shown):
     assert not {"torch", "numpy", "pandas"} & set(printed.splitlines()[-1].split())
 
 
-def test_a_page_loads_nothing_of_the_audit():
-    modules = loaded_by("import hijacklib.book.page").split()
+def test_a_page_loads_nothing_of_the_audit(tmp_path):
+    code = "import sys, hijacklib.book.page; print(*sys.modules)"
+    modules = shared_kernel.printed(code, tmp_path).split()
     assert "hijacklib.book.plots" in modules
     assert not [
         x for x in modules if x.startswith(("hijacklib.language", "hijacklib._compat.checks"))

@@ -7,13 +7,13 @@ import operator
 import pickle
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import shared_kernel
 import tiny
 import torch
 from servers import serving
@@ -59,8 +59,7 @@ def test_old_checks_import_without_the_recorded_results(tmp_path):
         + "".join(f"from {m} import *\n" for m in MODULES if m.startswith("hijacklib.book."))
         + "print(runs_descent.__name__)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    assert printed == "runs_descent\n"
+    assert shared_kernel.printed(program, tmp_path) == "runs_descent\n"
 
 
 def test_a_moved_module_is_the_same_module():

@@ -1,5 +1,7 @@
 """The `reproduce` command at quick scale, as users run it."""
 
+import functools
+import gc
 import multiprocessing
 import os
 import shutil
@@ -15,6 +17,7 @@ import torch
 import hijacklib as hl
 from hijacklib import cli
 from hijacklib.experiments import catalogue, runners
+from hijacklib.language.backends import loading
 from hijacklib.language.facts import DATA
 
 QUICK = ["--scale", "quick", "--out"]
@@ -32,14 +35,22 @@ def stamps(out):
     return {path: path.stat().st_mtime_ns for path in out.glob("*/*.json")}
 
 
+def start_a_worker_that_loads_each_model_once(gpu):
+    loading.load_language_model = functools.cache(loading.load_language_model)
+    gc.freeze()  # the libraries need not be searched for garbage
+    runners._start_worker(gpu)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def workers_start_with_their_imports_done():
     """A spawned worker imports torch for seconds. The test that kills a command spawns them."""
     with pytest.MonkeyPatch.context() as patch:
         if "forkserver" in multiprocessing.get_all_start_methods():
             context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload([catalogue.__name__, "transformers.modeling_utils"])
+            gpt2 = "transformers.models.gpt2.modeling_gpt2"
+            context.set_forkserver_preload([catalogue.__name__, gpt2])
             patch.setattr(runners, "_START_METHOD", "forkserver")
+        patch.setattr(runners, "_start_worker", start_a_worker_that_loads_each_model_once)
         yield
 
 

@@ -18,14 +18,19 @@ def edit(path, old, new):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
 
 
-@pytest.fixture
-def script(tmp_path):
-    (tmp_path / "chapters").mkdir()
-    shutil.copy(ROOT / "chapters" / "jupytext.toml", tmp_path / "chapters")
-    path = tmp_path / "chapters" / "a.py"
+@pytest.fixture(scope="module")
+def synced_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chapters")
+    shutil.copy(ROOT / "chapters" / "jupytext.toml", folder)
+    path = folder / "a.py"
     path.write_text("# %% [markdown]\n# Text\n\n# %% tags=[\"hide-cell\"]\nprint('one'.upper())\n")
     sync(path)
-    return path
+    return folder
+
+
+@pytest.fixture
+def script(synced_folder, tmp_path):
+    return shutil.copytree(synced_folder, tmp_path / "chapters") / "a.py"
 
 
 def lab(root):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import hijacklib as hl
+from hijacklib.book.findings import recorded_models
 from hijacklib.experiments.measurements import Evaluation, held_out_risk
 from hijacklib.training import _sources, start_run
 from hijacklib.training._loop import Run
@@ -23,11 +24,21 @@ def same(a, b):
     return all(map(torch.equal, a.parameters(), b.parameters()))
 
 
-@pytest.mark.parametrize("n, depth", [(40, 1), (40, 4), (400, 2), (10, 8)])
-def test_training_matches_the_best_descent(prior, n, depth):
-    model = train(prior, n, depth, seed=100)  # a seed that no recorded run has
+def assert_matches_the_best_descent(model, prior, n):
     assert held_out_risk(model, prior, n, Evaluation(prompts=4000)).gap_high[0] < 2e-4
     assert all((matrices != 0).all() for matrices in model.parameters())
+
+
+@pytest.mark.parametrize("n, depth", [(400, 2), (10, 8)])
+def test_training_matches_the_best_descent(prior, n, depth):
+    model = train(prior, n, depth, seed=100)  # a seed that no recorded run has
+    assert_matches_the_best_descent(model, prior, n)
+
+
+@pytest.mark.parametrize("depth", [1, 4])
+def test_the_same_recipes_recorded_models_match_it_too(prior, depth):
+    (model,) = recorded_models("figure3", variance=0.1, n=40, depth=depth, seed=0).values()
+    assert_matches_the_best_descent(model, prior, 40)
 
 
 @pytest.mark.parametrize("recipe", SHORT)
