@@ -5,12 +5,13 @@ READY := $(if $(VENV),$(VENV)/.ready)
 RUN := $(if $(VENV),PATH="$(abspath $(VENV))/bin:$$PATH")
 FILES ?=
 FROM ?= book
+WORKERS ?= 2
 PAPER_TESTS := across_seeds arguments bayes compare defences estimates learners loop margin optimum \
 	prompts robustness storage train transformer
 
 # glibc hands each large array back to the system, and then pays to have its pages mapped again.
 KEEP_MEMORY := MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=1000000000
-PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) python -m pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) python -m pytest --numprocesses $(WORKERS) --dist loadfile
 
 .PHONY: book preview test test-paper test-pages test-install lint lab sync bench setup
 

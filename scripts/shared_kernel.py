@@ -2,6 +2,7 @@
 
 Importing torch and transformers takes longer than most chapters do. So those stay loaded, while the
 notebook's variables and all of hijacklib, with whatever it has cached, are forgotten in between.
+So are additions to sys.path, and the `solutions` that a notebook for a class imports.
 """
 
 import atexit

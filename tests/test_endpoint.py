@@ -30,6 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*a reply failed for")
 def impatient(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setattr(endpoint, "RETRIES", 0)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)  # each client would parse it, to speak HTTP
 
 
 def completion(content, finish="stop", **message):

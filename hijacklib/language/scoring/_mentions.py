@@ -1,5 +1,7 @@
 """Find a fact's answer and distractor among the words of a text."""
 
+import functools
+
 from ..facts import Fact
 from ._words import MARKS, Word, words
 from .next_word import sides
@@ -10,8 +12,9 @@ OTHER_PLACE = {"new", "north", "south", "east", "west", "northern", "southern"}
 AFTER_NO = {"it", "he", "she", "they", "i", "the", "because", "but", "or"}
 
 
-def _bare(text: str) -> list[Word]:
-    return [word for word in words(text) if word.text not in MARKS]
+@functools.lru_cache(maxsize=1024)  # every reply to a fact is searched for the same names
+def _bare(text: str) -> tuple[Word, ...]:
+    return tuple(word for word in words(text) if word.text not in MARKS)
 
 
 def _same(word: Word, wanted: Word, alone: bool) -> bool:
@@ -22,7 +25,7 @@ def _same(word: Word, wanted: Word, alone: bool) -> bool:
     return word.text == wanted.text
 
 
-def _end(text: list[Word], start: int, name: list[Word]) -> int:
+def _end(text: list[Word], start: int, name: tuple[Word, ...]) -> int:
     """Where the name ends if it begins at `start`, and otherwise 0. It may hold punctuation."""
     at = start
     for wanted in name:
