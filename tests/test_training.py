@@ -29,15 +29,14 @@ def assert_matches_the_best_descent(model, prior, n):
     assert all((matrices != 0).all() for matrices in model.parameters())
 
 
-@pytest.mark.parametrize("n, depth", [(400, 2), (10, 8)])
+@pytest.mark.parametrize("n, depth", [(40, 1), (400, 2), (10, 8)])
 def test_training_matches_the_best_descent(prior, n, depth):
     model = train(prior, n, depth, seed=100)  # a seed that no recorded run has
     assert_matches_the_best_descent(model, prior, n)
 
 
-@pytest.mark.parametrize("depth", [1, 4])
-def test_the_same_recipes_recorded_models_match_it_too(prior, depth):
-    (model,) = recorded_models("figure3", variance=0.1, n=40, depth=depth, seed=0).values()
+def test_a_recorded_model_of_the_same_recipe_matches_it_too(prior):
+    (model,) = recorded_models("figure3", variance=0.1, n=40, depth=4, seed=0).values()
     assert_matches_the_best_descent(model, prior, 40)
 
 
