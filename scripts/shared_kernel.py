@@ -2,7 +2,7 @@
 
 Importing torch and transformers takes longer than most chapters do. So those stay loaded, while the
 notebook's variables and all of hijacklib, with whatever it has cached, are forgotten in between.
-So are additions to sys.path, and the `solutions` that a notebook for a class imports.
+So are additions to sys.path.
 """
 
 import atexit
@@ -19,7 +19,7 @@ FORGET = """
 import os, sys
 os.chdir({folder!r})
 sys.path[:] = vars(sys).setdefault("first_path", sys.path.copy())
-for name in [x for x in sys.modules if x.partition(".")[0] in ("hijacklib", "solutions")]:
+for name in [name for name in sys.modules if name.partition(".")[0] == "hijacklib"]:
     del sys.modules[name]
 if "torch" in sys.modules:
     sys.modules["torch"].set_grad_enabled(True)

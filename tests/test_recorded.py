@@ -83,14 +83,11 @@ def test_the_defences_of_descent_are_current():
     assert_recorded(original, job.compute(RESULTS), sigma=[0.8])
 
 
-def test_a_run_of_the_schedule_is_current(monkeypatch):
-    """Its first snapshot and its last two give their rows, and training again gives the first."""
+def test_a_run_of_the_schedule_is_current():
+    """Its snapshots give its tables, and training again gives its first snapshot."""
     job = find(n=10, depth=1, steps=600_000, embedding="identity")
-    snapshots = job.snapshots(RESULTS)
-    steps = [100, *sorted(snapshots)[-2:]]
-    monkeypatch.setattr(type(job), "snapshots", lambda *_: {x: snapshots[x] for x in steps})
-    assert_recorded(job, job.compute(RESULTS), step=steps)
-    run, first = job.start(), snapshots[100]
+    assert_recorded(job, job.compute(RESULTS))
+    run, first = job.start(), job.snapshots(RESULTS)[100]
     for _ in range(100):
         run.advance()
     for again, stored in zip(run.model().parameters(), first.parameters(), strict=True):

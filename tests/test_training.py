@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import hijacklib as hl
-from hijacklib.book.findings import recorded_models
 from hijacklib.experiments.measurements import Evaluation, held_out_risk
 from hijacklib.training import _sources, start_run
 from hijacklib.training._loop import Run
@@ -24,20 +23,11 @@ def same(a, b):
     return all(map(torch.equal, a.parameters(), b.parameters()))
 
 
-def assert_matches_the_best_descent(model, prior, n):
-    assert held_out_risk(model, prior, n, Evaluation(prompts=4000)).gap_high[0] < 2e-4
-    assert all((matrices != 0).all() for matrices in model.parameters())
-
-
-@pytest.mark.parametrize("n, depth", [(40, 1), (400, 2), (10, 8)])
+@pytest.mark.parametrize("n, depth", [(40, 1), (40, 4), (400, 2), (10, 8)])
 def test_training_matches_the_best_descent(prior, n, depth):
     model = train(prior, n, depth, seed=100)  # a seed that no recorded run has
-    assert_matches_the_best_descent(model, prior, n)
-
-
-def test_a_recorded_model_of_the_same_recipe_matches_it_too(prior):
-    (model,) = recorded_models("figure3", variance=0.1, n=40, depth=4, seed=0).values()
-    assert_matches_the_best_descent(model, prior, 40)
+    assert held_out_risk(model, prior, n, Evaluation(prompts=4000)).gap_high[0] < 2e-4
+    assert all((matrices != 0).all() for matrices in model.parameters())
 
 
 @pytest.mark.parametrize("recipe", SHORT)
