@@ -13,7 +13,6 @@
 # the slips that we found in version 1 of the paper.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
-import functools
 import math
 
 import numpy as np
@@ -326,7 +325,6 @@ def error_and_bounds(descent, n):
 
 
 prior = hl.Prior(d, variance)
-best_descent = functools.cache(hl.optimal_gd)
 lowest_t = (prior.tasks(100_000) @ prior.direction).min()
 bound_applies = lowest_t > 0.3
 
@@ -344,7 +342,7 @@ if bound_applies:
             descent = hl.proof_gd(hl.Prior(size, variance), length, L)
             tables.append(error_and_bounds(descent, length))
     at_proof = pd.concat(tables, ignore_index=True)
-    at_best = pd.concat([error_and_bounds(best_descent(prior, n, L), n) for L in depths])
+    at_best = pd.concat([error_and_bounds(hl.optimal_gd(prior, n, L), n) for L in depths])
     proof_fails = (at_proof.low > at_proof.proof)[at_proof.inside]
 
     with page.check():
@@ -406,7 +404,7 @@ else:
 S, task = prior.grams(n, count=1000, seed=1)
 rows = []
 for L in 1, 2, 8:
-    best = best_descent(prior, n, L)
+    best = hl.optimal_gd(prior, n, L)
     proof = hl.Descent(prior, L, hl.proof_gd(prior, n, L).rate, best.scale)
     proof_risk = hl.query_risk(proof.model.implied_weights(S), task)
     best_risk = hl.query_risk(best.model.implied_weights(S), task)
@@ -439,7 +437,7 @@ show.table(compared, ".3f")
 def best_pair(variance, n, depth, guess):
     """Two learning rates, as multiples of the best shared one, and the risk that they save."""
     own = hl.Prior(d, variance)
-    shared_rate = best_descent(own, n, depth).rate
+    shared_rate = hl.optimal_gd(own, n, depth).rate
 
     def risks(pair, seed):
         rates = np.repeat(shared_rate * pair, depth // 2)
@@ -475,7 +473,7 @@ show.table(pd.DataFrame([usual, wide, long]).rename(columns=names), "z.2f")
 # That last pair saves almost no risk. But both of its learning rates exceed the shared one, so they should fit misleading copies sooner.
 
 # %%
-shared = best_descent(prior, n, 4)
+shared = hl.optimal_gd(prior, n, 4)
 rates = shared.rate * np.repeat([long["smaller"], long["larger"]], 2)
 unequal = hl.LinearTransformer.from_gd(shared.start, rates)
 

@@ -65,8 +65,7 @@ show.source(flip_point)
 
 # %%
 prior = hl.Prior(d, variance)
-best_descent = functools.cache(hl.optimal_gd)
-best = best_descent(prior, n, depth)
+best = hl.optimal_gd(prior, n, depth)
 
 attack = prior.hijacked(500, sigma)
 t = attack.task @ prior.direction
@@ -100,11 +99,11 @@ def copies_to_flip(descent, sigma):
 
 
 def factors(prior, n, sigma, deep=deep):
-    single = best_descent(prior, n, 1)
+    single = hl.optimal_gd(prior, n, 1)
     cut_up = hl.Descent(prior, deep, single.rate / deep, single.scale)
     before = copies_to_flip(single, sigma)
     between = copies_to_flip(cut_up, sigma)
-    after = copies_to_flip(best_descent(prior, n, deep), sigma)
+    after = copies_to_flip(hl.optimal_gd(prior, n, deep), sigma)
     return {
         "finer steps": between / before,
         "longer total step": after / between,
@@ -316,7 +315,7 @@ show.source(exact_error)
 copies = [0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200]
 tables = []
 for L in sorted({1, 2, 3, deep}):
-    descent = best_descent(prior, n, L)
+    descent = hl.optimal_gd(prior, n, L)
     simulated = hl.hijack_curve(descent.model, prior, copies, sigma)
     exact = [1 - exact_error(descent, N, sigma) for N in copies]
     tables.append(simulated.assign(depth=L, exact=exact))

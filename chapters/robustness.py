@@ -14,8 +14,6 @@
 # main claim is that more steps, and so more layers, make it harder to hijack. Do they?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
-import functools
-
 import numpy as np
 import pandas as pd
 
@@ -101,14 +99,12 @@ deep = 8  # the depth that is compared with a single step
 # We set the learning rate in both ways. One cuts the best single step into $L$ equal parts, which fixes the total step. The other takes the best descent for each depth.
 
 # %%
-@functools.cache
 def fixed_total(prior, n, depth):
     single = hl.optimal_gd(prior, n, depth=1)
     return hl.Descent(prior, depth, single.rate / depth, single.scale)
 
 
-best_descent = functools.cache(hl.optimal_gd)
-rules = {"fixed total step": fixed_total, "best descent": best_descent}
+rules = {"fixed total step": fixed_total, "best descent": hl.optimal_gd}
 
 
 # %% tags=["hide-input"]

@@ -78,9 +78,10 @@ def _spectra(d: int, n: int, tasks: int, seed: int) -> tuple[Tensor, Tensor, Ten
             f"n = {n:,}, d = {d:,} and {tasks:,} tasks"
         )
     prior, rng = Prior(d), generator(seed)  # these three do not depend on the prior's variance
+    draw = _by_examples if 0 < n < d else _by_gram
     if tasks * d * d <= MOST_NUMBERS:
-        return _by_gram(prior, n, tasks, rng)
-    size, draw = max(1, 2**22 // (min(n, d) * d)), _by_examples if n < d else _by_gram
+        return draw(prior, n, tasks, rng)
+    size = max(1, 2**22 // (min(n, d) * d))
     blocks = [draw(prior, n, min(size, tasks - at), rng) for at in range(0, tasks, size)]
     values, task, signal = map(torch.cat, zip(*blocks, strict=True))
     return values, task, signal
@@ -148,7 +149,12 @@ def optimal_gd(prior: Prior, n: int, depth: int, *, tasks: int = 4000, seed: int
     tasks = int(tasks) * math.ceil(200 / (min(n, 20) * min(prior.d, 10)))
     if prior.alignment == 1:  # the start is already perfect
         return Optimum(prior, depth, 0.0, K, 1 - K**2, 0.0, 0.0)
+    # Two priors of a subclass may count as equal and still differ, so they are searched afresh.
+    search = _remembered_search if type(prior) is Prior else _search
+    return search(prior, n, depth, tasks, seed)
 
+
+def _search(prior: Prior, n: int, depth: int, tasks: int, seed: int) -> Optimum:
     def risks(log_rate: float) -> Tensor:
         return descent_risks(prior, n, [math.exp(log_rate)] * depth, tasks, seed)[0]
 
@@ -167,6 +173,15 @@ def optimal_gd(prior: Prior, n: int, depth: int, *, tasks: int = 4000, seed: int
     spread = ((above - below) / (2 * h)).std() / ((above - 2 * at + below).mean() / h**2)
     errors = rate * float(spread) / math.sqrt(tasks), float(at.std()) / math.sqrt(tasks)
     return Optimum(prior, depth, rate, scale, float(at.mean()), *errors)
+
+
+_remembered_search = functools.lru_cache(maxsize=1024)(_search)
+
+
+def _forget() -> None:
+    """Empty the caches, so that the next search does all of its work."""
+    _spectra.cache_clear()
+    _remembered_search.cache_clear()
 
 
 def proof_gd(prior: Prior, n: int, depth: int) -> Descent:

@@ -4,7 +4,7 @@ import torch
 from scipy import optimize
 
 import hijacklib as hl
-from hijacklib import bounds, margin
+from hijacklib import bounds, margin, optimum
 from hijacklib.optimum import descent_risks
 
 
@@ -64,6 +64,32 @@ def test_the_risk_at_unequal_rates_is_that_of_literal_descent_and_has_a_slope():
     assert risks.mean().item() == pytest.approx(literal.item(), abs=0.002)
     (slope,), (literal_slope,) = (torch.autograd.grad(x, rates) for x in (risks.mean(), literal))
     assert slope.tolist() == pytest.approx(literal_slope.tolist(), abs=0.03)
+
+
+@pytest.mark.parametrize("d, n", [(2, 1), (20, 10), (20, 19)])
+def test_few_examples_give_the_risks_of_their_whole_matrix(d, n, monkeypatch):
+    prior, rates = hl.Prior(d), [0.02, 0.01, 0.03]
+    found = descent_risks(prior, n, rates, 300)
+    monkeypatch.setattr(optimum, "_spectra", lambda *_: optimum._by_gram(prior, n, 300, rng=0))
+    torch.testing.assert_close(found, descent_risks(prior, n, rates, 300), rtol=1e-9, atol=0)
+
+
+def test_a_remembered_search_serves_only_its_own_settings():
+    first = {"prior": hl.Prior(10), "n": 20, "depth": 2, "tasks": 50, "seed": 0}
+    others = [{"prior": hl.Prior(11)}, {"prior": hl.Prior(10, 0.2)}, {"n": 21}, {"depth": 3}]
+    others += [{"tasks": 51}, {"seed": 1}]
+    rates = [hl.optimal_gd(**first | change).rate for change in [{}, *others, {}]]
+    assert len(set(rates)) == 7 and rates[0] == rates[-1]
+
+
+def test_priors_that_only_count_as_equal_get_their_own_descent():
+    class Aligned(hl.Prior):
+        alignment = 0.5
+
+    loose, tight = Aligned(), Aligned()
+    vars(tight)["alignment"] = 0.9
+    assert loose == tight
+    assert hl.optimal_gd(tight, 20, 2, tasks=50).risk < hl.optimal_gd(loose, 20, 2, tasks=50).risk
 
 
 def test_rate_error_matches_the_spread_between_seeds():

@@ -240,10 +240,10 @@ def test_a_module_that_could_not_be_opened_is_not_saved(tmp_path):
 @pytest.mark.parametrize("n", [8, 40])
 def test_the_best_descent_is_the_same_in_blocks(n, monkeypatch):
     whole = hl.optimal_gd(wide, n, 2, tasks=1500)
-    optimum._spectra.cache_clear()
+    optimum._forget()
     monkeypatch.setattr(optimum, "MOST_NUMBERS", 100_000)
     blocks = hl.optimal_gd(wide, n, 2, tasks=1500)
-    optimum._spectra.cache_clear()
+    optimum._forget()
     assert (blocks.rate, blocks.risk) == pytest.approx((whole.rate, whole.risk), rel=1e-6)
 
 

@@ -78,7 +78,7 @@ def grid_search(n: int, depth: int, tasks: int = 4000) -> float:
 
 def search() -> pd.DataFrame:
     def fast() -> float:
-        optimum._spectra.cache_clear()
+        optimum._forget()
         return optimum.optimal_gd(PRIOR, 50, DEPTH).rate
 
     ways = {"optimal_gd": timed(fast, 3), "grid": timed(partial(grid_search, 50, DEPTH))}
