@@ -378,7 +378,8 @@ def head_map(push: Tensor, limit: float) -> Figure:
     """A square for each head of `push` (layers, heads), coloured from −`limit` to `limit`."""
     drawing = Drawing((WIDTH, 3.4), layout="constrained")
     ax = drawing.subplots()
-    squares = ax.imshow(push, "RdBu", vmin=-limit, vmax=limit, origin="lower", aspect="auto")
+    values = np.asarray(push)
+    squares = ax.imshow(values, "RdBu", vmin=-limit, vmax=limit, origin="lower", aspect="auto")
     drawing.colorbar(squares, label="← to distractor     push     to answer →")
     ax.set(xlabel="head", ylabel="layer")
     ax.locator_params(integer=True)

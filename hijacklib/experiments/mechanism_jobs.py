@@ -122,9 +122,9 @@ class PushJob(MechanismJob):
                 layers.append(pd.DataFrame(columns))
         each = pd.DataFrame(change.heads_of(model, range(depth)), columns=["layer", "head"])
         each = each.assign(
-            chosen=chosen.flatten(),
-            push=torch.cat(pushes).mean(0).flatten(),
-            attention=torch.cat(looks).mean(0).flatten(),
+            chosen=chosen.flatten().numpy(),
+            push=torch.cat(pushes).mean(0).flatten().numpy(),
+            attention=torch.cat(looks).mean(0).flatten().numpy(),
         )
         return {"margins": margins, "layers": layers, "heads": [each]}
 
