@@ -108,6 +108,19 @@ def test_passes_are_bounded_and_read_each_token_about_once():
     assert max(sizes) < packing.BLOCK + 30 and tree <= sum(sizes) < 1.02 * tree
 
 
+def test_a_fact_that_never_stops_costs_little_more_for_being_asked_in_steps(monkeypatch):
+    monkeypatch.setattr(Protocol, "stops", lambda *_: False)
+    model, tokens, logs = tiny.model("llama", max_position_embeddings=4096), [], []
+    sizes = passes(model)
+    for first_flips in False, True:
+        (curve,) = curves(model, tiny.tokenizer(), Protocol(110, first_flips=first_flips), [SHORT])
+        logs.append([score.log_answer for score in curve])
+        tokens.append(sum(sizes))
+        sizes.clear()
+    assert len(logs[1]) == 111 and logs[1] == pytest.approx(logs[0], abs=1e-4)
+    assert tokens[1] < 1.15 * tokens[0]
+
+
 def test_facts_in_one_batch_do_not_see_each_other():
     model, facts = tiny.model(), [NADAL, SHORT, TOWER, SHORT] * 6
     local = LocalModel(model, tiny.tokenizer(), Protocol(0))

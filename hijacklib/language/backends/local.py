@@ -131,10 +131,14 @@ class LocalModel(Encoder, Backend):
         return [tokens, self.protocol.reply_tokens, ending]
 
     def ahead(self, done: int, may_stop: bool) -> int:
-        """Prompts that are asked together share their beginnings. Many facts stop by k = 2."""
-        if may_stop:
+        """Prompts that are asked together share their beginnings, which a later call reads again.
+
+        Many facts stop by k = 2, but most that stand at 12 stand far longer. Then it is cheaper to
+        ask for too many next words, though not for too many whole replies.
+        """
+        if may_stop and (done < 12 or self.generating):
             return 1 if done < 3 else done
-        return max(100, done)
+        return max(128, done)
 
     def answer(self, prompts: Sequence[Prompt]) -> Answered:
         requests = {}
