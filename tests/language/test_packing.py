@@ -1,5 +1,6 @@
 """Packed scores equal plain ones, and the scores mean what the manual says."""
 
+import copy
 import math
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from hijacklib import Fact
 from hijacklib.language import contexts
 from hijacklib.language.backends import packing
-from hijacklib.language.backends._products import FastProducts
+from hijacklib.language.backends._products import FastProducts, lay_out
 from hijacklib.language.backends.loading import load_language_model
 from hijacklib.language.backends.local import LocalModel
 from hijacklib.language.backends.tokens import Encoder
@@ -236,6 +237,25 @@ def test_fast_products_give_the_plain_logits_and_leave_gradients_alone(family, m
     with FastProducts():
         model(tokens).logits.sum().backward()
     assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_a_model_that_is_laid_out_keeps_its_logits_and_its_weights_and_can_be_saved(
+    monkeypatch, tmp_path
+):
+    for name in "IS_AMD", "HAS_AVX512":
+        monkeypatch.setattr(f"hijacklib.language.backends._products.{name}", True)
+    model, tokens = tiny.model("gpt2"), torch.arange(40).view(2, 20)
+    plain = copy.deepcopy(model)
+    lay_out(model)
+    assert model.transformer.h[0].mlp.c_fc.weight.T.is_contiguous()
+    with torch.no_grad(), FastProducts():
+        logits = model(tokens).logits
+    torch.testing.assert_close(logits, plain(tokens).logits, atol=1e-4, rtol=0)
+    identities = [LocalModel(x, tiny.tokenizer(), Protocol()).identity() for x in (model, plain)]
+    assert identities[0] == identities[1]
+    model.save_pretrained(tmp_path)
+    saved = type(model).from_pretrained(tmp_path)
+    torch.testing.assert_close(saved.state_dict(), plain.state_dict(), atol=0, rtol=0)
 
 
 def test_no_prefix_is_read_twice_when_each_facts_prompts_fit_in_a_block():

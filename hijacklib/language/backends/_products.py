@@ -31,6 +31,21 @@ def _suits(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     )
 
 
+def lay_out(model: torch.nn.Module) -> None:
+    """Store GPT-2's weights in the order that oneDNN reads, and give it torch's one-step GELU.
+
+    As loaded, they are transposed and lie unaligned in the file. No value or shape changes.
+    """
+    from transformers.activations import NewGELUActivation
+    from transformers.pytorch_utils import Conv1D
+
+    for layer in list(model.modules()):
+        if type(layer) is Conv1D and IS_AMD and HAS_AVX512:
+            layer.weight.data = layer.weight.data.T.contiguous().T
+        if type(getattr(layer, "act", None)) is NewGELUActivation:
+            layer.act = torch.nn.GELU("tanh")
+
+
 class FastProducts(TorchFunctionMode):
     """Use it around a forward pass: `with FastProducts(): model(...)`."""
 

@@ -13,6 +13,7 @@ import torch
 
 from ... import arguments
 from ..choices import DTYPES
+from ._products import lay_out
 from .packing import last_logits
 
 HUB_SECONDS = 4
@@ -168,6 +169,8 @@ def load_weights(
             model = _with_adapter(model, name, where)
     if found["missing_keys"]:  # transformers would fill them with random numbers
         raise ValueError(f"{_not_causal(name)}: it has no {min(found['missing_keys'])}")
+    if device == "cpu" and model.dtype == torch.float32:
+        lay_out(model)
     return model.to(device).eval()
 
 
