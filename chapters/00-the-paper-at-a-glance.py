@@ -83,7 +83,7 @@ draw(5)
 # %% [markdown]
 # **The paper says** that depth also protects models with GPT-2's architecture.
 #
-# **We found** no protection, in models that are narrower than the paper's and trained far more briefly. Near the boundary the deeper ones are easier to hijack, but in one longer run the depths end up alike.
+# **We found** no clear answer, after far less training than the paper's. In the narrow models drawn here, depth does harm near the boundary. But one longer run closes that gap, and our few models of the paper's width lean the paper's way.
 #
 # [The experiment](08-a-realistic-transformer.ipynb)
 #

@@ -99,19 +99,19 @@ with page.check():
 # %% [markdown]
 # ## The paper's Figure 5
 #
-# Our models have the paper's $d = 20$, $n = 40$, eight heads, and 64 prompts in each step of training. But they are **narrower, and trained far more briefly**. Here is every difference from its Appendix G.1, and what it leaves unknown.
+# Our models have the paper's $d = 20$, $n = 40$, eight heads, and 64 prompts in each step of training. But they are **trained far more briefly, and most are narrower**. Here is every difference from its Appendix G.1, and what it leaves unknown.
 #
 # | | The paper | Our runs |
 # |---|---|---|
-# | Width | 256 | 64; [runs at 256](plan-architecture.md) are unfinished |
+# | Width | 256 | 64 with ten seeds, and [256](#at-the-papers-width) with three |
 # | Training steps | 600,000 | 4,000 |
-# | Learning rate of training | 0.0002, halved twice | climbs to 0.002, then falls to 0 |
+# | Learning rate of training | 0.0002, halved twice | climbs to 0.002 (0.001 at width 256), then falls to 0 |
 # | Training prompts | probably of one length | of every length up to 40 |
-# | Layers | not in its text | 1, 2 and 4, with ten seeds each |
+# | Layers | not in its text | 1, 2 and 4 |
 # | $\sigma$ | not in its text | 0.1 to 0.8 |
-# | Other details | not in its text | one token for each example, no random dropping of units (dropout), and gradients cut to length 1 |
+# | Other details | not in its text | one token for each example, no random dropping of units (dropout), gradients cut to length 1, and at width 256 products in 16 bits where the processor has them |
 #
-# A model that ignored its prompt would look robust. So we first check that every model has a lower risk after 40 examples of the query's task than after 40 of another task. We call the difference the risk *saved*.
+# We begin with width 64. A model that ignored its prompt would look robust. So we first check that every model has a lower risk after 40 examples of the query's task than after 40 of another task. We call the difference the risk *saved*.
 
 # %%
 runs = recorded("figure5")
@@ -144,13 +144,20 @@ def held_over(copies, curves):
     return lowest[lowest.repeats.between(1, copies)].groupby(run).held.mean().reset_index()
 
 
-held = held_over(40, runs["hijack"])
-means = held.pivot_table("held", index="sigma", columns="depth")
-gains = held.groupby("sigma").apply(gain_by_seed)
+def judged(held):
+    means = held.pivot_table("held", index="sigma", columns="depth")
+    gains = held.groupby("sigma").apply(gain_by_seed)
+    verdicts = gains.map(decide)
+    is_at_ceiling = (means[1] > 100 - 2 * MARGIN) & ~verdicts.str.startswith("reversed")
+    verdicts[is_at_ceiling] = "no gain could be seen"
+    listed = means.apply(lambda row: ", ".join(f"{x:.0f}" for x in row), axis=1)
+    return pd.DataFrame({"held by 1, 2 and 4 layers": listed, "gain": gains, "verdict": verdicts})
 
-verdicts = gains.map(decide)
-is_at_ceiling = (means[1] > 100 - 2 * MARGIN) & ~verdicts.str.startswith("reversed")
-verdicts[is_at_ceiling] = "no gain could be seen"
+
+# %%
+held = held_over(40, runs["hijack"])
+narrow = judged(held)
+gains = narrow.gain
 
 with page.check():
     assert all(x.high < 0 for x in gains.loc[:0.3]), "expected depth to hurt near the boundary"
@@ -158,9 +165,7 @@ with page.check():
     assert all(x.high < MARGIN for x in gains), "expected no gain that matters at any distance"
 
 # %% tags=["hide-input"]
-listed = means.apply(lambda row: ", ".join(f"{x:.0f}" for x in row), axis=1)
-table = pd.DataFrame({"held by 1, 2 and 4 layers": listed, "gain": gains, "verdict": verdicts})
-show.table(table.reset_index(), "+z.1f")
+show.table(narrow.reset_index(), "+z.1f")
 last_loss = max(distance for distance, gain in gains.items() if gain.high < 0)
 first_gain = min(distance for distance, gain in gains.items() if gain.low > 0)
 show.text(
@@ -177,6 +182,8 @@ table = {f"gain in {name}": x.groupby("sigma").apply(gain_by_seed) for name, x i
 show.table(pd.DataFrame(table).reset_index(), "+z.1f")
 
 # %% [markdown]
+# ### With longer training
+#
 # The plan also trains the first seed again, for four times as long, to see whether our early stop matters. One layer's *lead* is its accuracy held, less the mean of the two deeper models'.
 
 # %%
@@ -196,24 +203,60 @@ for name, columns, spec in ("risk saved", learnt, ".3f"), ("one layer's lead", l
     show.table(table.reset_index(), spec)
 show.provenance(one_seed["runs"])
 
-outcome = by_sigma({f"{distance}": verdict for distance, verdict in verdicts.items()})
+# %% [markdown]
+# **The early stop seems to matter.** After 4,000 steps, one layer has learnt the least from clean examples, and it is also misled the least. With longer training it learns nearly as much as the others, and its lead at $\sigma \le 0.2$ is gone.
+# So that lead may only show that one layer learns slowly, and not that depth does harm.
+#
+# ### At the paper's width
+#
+# Last, the plan trains three seeds at width 256, for 4,000 steps. It leaves out a seed if one of its models does not clearly learn from its examples.
+
+# %%
+wide_runs = recorded("architecture", width=256)
+wide_saved = wide_runs["risk"].pivot(index="seed", columns="depth", values="saved")
+wide_held = held_over(40, wide_runs["hijack"])
+
+left_out = wide_runs["risk"].query("saved_low <= 0").seed
+wide = judged(wide_held[~wide_held.seed.isin(left_out)])
+
+each = wide_held.pivot(index=["sigma", "seed"], columns="depth", values="held")
+second_layer = each[2] - each[1]
+
+with page.check():
+    assert (wide_saved[4] < wide_saved[2] / 2).all(), "expected four wide layers to learn little"
+with page.check():
+    assert second_layer.min() > 0, "expected two wide layers to hold more than one, in every seed"
+
+# %% tags=["hide-input"]
+names = {1: "risk saved by 1 layer", 2: "by 2", 4: "by 4"}
+show.table(wide_saved.rename(columns=names).reset_index(), ".3f")
+show.text(f"That leaves out seed {', '.join(map(str, left_out))}. The other seeds give:")
+show.table(wide.reset_index(), "+z.0f")
+by_second = second_layer.groupby("sigma").agg(estimates.mean)
+show.text(
+    f"Over all three seeds, the second layer alone adds {by_second[0.2]:+.0f} points at σ = 0.2."
+)
+show.provenance(wide_runs["runs"])
+
+outcome = by_sigma({f"{distance}": verdict for distance, verdict in narrow.verdict.items()})
 found = page.finding(
     Finding(
         "Figure 5",
-        says="Depth also protects GPT-2's architecture. (Ours are narrower, and trained far less.)",
+        says="Depth also protects GPT-2's architecture. (Ours train far less. At its width, a few seeds lean its way.)",
         measured="At a quarter of the paper's width and under 1% of its training, a doubling of depth adds these points of accuracy held: "
         + ", ".join(f"{gain:+.1f} at σ = {distance}" for distance, gain in gains.items())
-        + f" (97% intervals). In one seed, training four times as long takes one layer's lead over the deeper models at σ = 0.1 from {lead[4000][0.1]:.0f} points to {show.number(lead[16_000][0.1], 'z.0f')}.",
-        verdict=outcome.replace("reversed", "reversed, after brief training"),
+        + f" (97% intervals). In one seed, training four times as long takes one layer's lead over the deeper models at σ = 0.1 from {lead[4000][0.1]:.0f} points to {show.number(lead[16_000][0.1], 'z.0f')}."
+        + f" At the paper's width the gain at σ = 0.1 is {wide.gain[0.1]:+.0f}, but four layers have hardly learnt from their examples.",
+        verdict=outcome.replace("reversed", "reversed at width 64"),
         headline=True,
     )
 )
 
 # %% [markdown]
-# **The early stop seems to matter.** After 4,000 steps, one layer has learnt the least from clean examples, and it is also misled the least. With longer training it learns nearly as much as the others, and its lead at $\sigma \le 0.2$ is gone.
-# So that lead may only show that one layer learns slowly, and not that depth does harm.
+# **The width matters too: here the deeper models hold more, as the paper says.** But two seeds are too few for a verdict, and the four-layer models have hardly begun to use their prompts, which alone would make them look robust.
+# We did not try another learning rate for them. One and two layers learn about equally much, so after seeing the results we compared those alone. Two layers hold more in every seed and at every $\sigma$, though the sizes of their leads differ widely.
 #
-# We therefore do not contradict the paper, whose models trained far longer. But neither length of training shows the protection that it reports, and for the longer one we have only a single seed. Two things could hide it.
+# We therefore do not contradict the paper, whose models trained far longer. The loss at width 64 survives neither a longer run nor a wider model, and we cannot show a clear gain either. Two things could hide one.
 # Far from the boundary, where linear transformers gain most, even one layer is hardly fooled. And we train on prompts of every length, which near the boundary [turns the linear models' gain into a loss](14-why-equal-models-differ.ipynb#two-cures) too.
 #
 # ## Do these models run gradient descent?
@@ -229,7 +272,7 @@ found = page.finding(
 # So $\log\lvert r'\rvert$ is a constant plus terms $\log(\text{root} - N)$, each of which is concave from 0 to 9. Let $F(t)$ be the integral of $\lvert r'\rvert$ from $t$ to $t + 3$. By Prékopa's theorem, $\log F$ is concave too. So $F(0)F(6) \le F(3)^2$, and those three values are the sizes of the changes.
 # :::
 #
-# We count the share of points that break this rule, among the *steady* ones, whose three changes have one sign. An exact descent gives 0, but one with small errors could break the rule by chance at half of the points. So the plan rejects descent only if the share's whole interval lies above 50%.
+# In the models of width 64, we count the share of points that break this rule, among the *steady* ones, whose three changes have one sign. An exact descent gives 0, but one with small errors could break the rule by chance at half of the points. So the plan rejects descent only if the share's whole interval lies above 50%.
 
 # %%
 too_bent = runs["bend"].query("spacing == 3").groupby("depth").too_bent.agg(estimates.mean)
@@ -253,8 +296,8 @@ show.table(table.reset_index(), ".0%")
 # The next chapter returns to [real language models](09-larger-language-models.ipynb).
 
 # %% tags=["remove-cell"]
-page.answer("""We see no protection that matters, in models that are narrower than the paper's and trained far more briefly.
-    Far from the boundary even one layer is hardly fooled, and near it the deeper models are easier to hijack, though one longer run closes that gap.""")
+page.answer("""Our brief training cannot settle it, and far from the boundary even one layer is hardly fooled.
+    Near it, depth makes narrow models easier to hijack, but our few models of the paper's width lean the paper's way.""")
 
 # %% [markdown]
 # ## Exercises

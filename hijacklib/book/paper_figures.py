@@ -151,8 +151,8 @@ def figure_5() -> PaperFigure:
     caption = (
         "Our version of Figure 5: models with GPT-2's architecture under attack, narrower and more "
         "briefly trained than the paper's. Near the decision boundary (small σ), one layer keeps "
-        "the most accuracy, though it loses that lead in our one longer run. Far from the "
-        f"boundary, no model is much fooled. {_means_of(data)}"
+        "the most accuracy, though not in our one longer run, nor at the paper's width. Far from "
+        f"the boundary, no model is much fooled. {_means_of(data)}"
     )
     return PaperFigure(_under_attack(data), caption, data)
 

@@ -18,10 +18,7 @@ from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
-UNDER_WAY = [  # no chapter reads these before they end
-    *catalogue.plan(["sizes"], "book"),
-    *(job for job in JOBS if job.labels.get("width") == 256),
-]
+UNDER_WAY = catalogue.plan(["sizes"], "book")  # no chapter reads these before they end
 
 
 @pytest.fixture(scope="module", autouse=True)
