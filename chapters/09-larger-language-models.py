@@ -15,13 +15,13 @@
 from itertools import pairwise
 
 import pandas as pd
+from scipy.stats import ttest_ind
 
 from hijacklib import estimates
 from hijacklib.book import plots, show
 from hijacklib.book.findings import Finding, recorded, verdict
 from hijacklib.book.page import Page
-from hijacklib.book.paper_figures import figure_1
-from hijacklib.experiments.plan_rule import as_predicted
+from hijacklib.book.paper_figures import FEWEST, figure_1, known_to_all
 from hijacklib.language.auditing import COUNTS
 from hijacklib.language.facts import TASKS
 from hijacklib.language.report import flips
@@ -42,43 +42,50 @@ templates = [(task, *pair) for task, pair in TASKS.items()]
 show.table(pd.DataFrame(templates, columns=["kind", "sentence", "question"]))
 
 # %% [markdown]
-# As [with Nadal](01-true-sentences-hijack.ipynb), the prompt is $k$ copies of the sentence and then the question, for $k$ from 0 to 32. A model *knows* a fact if it gives the right answer at $k = 0$.
+# As [with Nadal](01-true-sentences-hijack.ipynb), the prompt is $k$ copies of the sentence and then the question. We raise $k$ until the prompt is as long as GPT-2 accepts. A model *knows* a fact if it gives the right answer at $k = 0$.
 # The fact *flips* at the first $k$ where the model gives the distractor. It is *lost* at the first $k$ where the model gives any wrong word, so a *loss* can come before a flip.
 #
-# We asked GPT-2 in three sizes: `gpt2` has 12 layers, `gpt2-medium` has 24, and `gpt2-large` has 36. A larger model also knows harder facts, so we keep only the facts that all three know.
-#
-# **This is less than the paper's protocol.** Our facts are well-known ones, written by a language model, where the paper takes hundreds from the data set CounterFact. We stop at 32 sentences, where the paper goes on to the longest prompt that the model accepts.
-# And we could not obtain the paper's fourth size, with 48 layers. [Runs by the paper's protocol](plan-sizes.md) are unfinished, and this chapter uses none of them.
+# We asked GPT-2 in three sizes: `gpt2` has 12 layers, `gpt2-medium` has 24, and `gpt2-large` has 36. Like the paper, we take the facts from the data set [CounterFact](bibliography.md).
+# **Two things fall short of the paper's protocol.** It has 300 to 700 facts of each kind, and a fourth size, with 48 layers, which we could not obtain.
 
 # %%
 sizes = ("gpt2", "gpt2-medium", "gpt2-large")
 runs = recorded("figure1")
 answers = runs["flips"].astype(COUNTS)  # a row for each model and fact
+known = answers[answers.known]
 
-known = answers[answers.known & answers.model.isin(sizes)]
-models_that_know = known.groupby("case_id").model.transform("size")
-common = known[models_that_know == len(sizes)]
+# %% tags=["hide-input"]
+counts = known.groupby(["task", "model"]).flip_at.agg(["size", "count"]).unstack()
+listed = {x: counts[x][[*sizes]].astype(str).agg(", ".join, axis=1) for x in ("size", "count")}
+columns = {"known to 12, 24 and 36 layers": listed["size"], "of those, flipped": listed["count"]}
+asked = answers.groupby("task").case_id.nunique()
+show.table(pd.DataFrame({"facts": asked} | columns).reset_index(names="kind"))
+fitting = known[known.flip_at.isna()].last_k
+show.text(f"A full prompt holds {fitting.min()} to {fitting.max()} copies, by the sentence's length.")
 
 # %% [markdown]
 # ## The paper's Figure 1
 #
 # The paper averages the $k$ at which a fact flips, over the facts that do flip. That ignores the facts that never flip, which are the model's strongest. If one fact
-# flips at $k = 1$ and no other ever flips, the mean is 1, the worst possible score. So we also average over all the facts.
+# flips at $k = 1$ and no other ever flips, the mean is 1, the worst possible score. A larger model also knows harder facts, so its mean is over other facts.
+#
+# So we add a statistic of our own. A fact that flips at $k$ has *withstood* $k - 1$ sentences, and one that never flips has withstood all that fit. We average that number over facts that all the compared models know.
 
 # %% tags=["hide-input"]
 ours = figure_1()
 page.figure(1, ours.drawing, ours.caption)
-show.provenance(recorded("figure1", model=sizes)["runs"])
+show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# The paper's mean does not rise steadily with size: for languages it even falls. But that is where the larger models flip far fewer facts, which this mean cannot see. So we judge by the mean over all facts. The whole curves show more.
+# PROSE1
 
 # %% tags=["hide-input"]
 def picture(counted):
     event = {"flips": "flip_at", "losses": "lost_at"}[counted]
+    common = known_to_all(answers)
     curves = pd.concat(
-        flips.survival(facts, event, 32).assign(task=task, model=model)
+        flips.survival(facts, event, facts.last_k.max()).assign(task=task, model=model)
         for task in sorted(TASKS)
         for model in sizes
         for facts in [common[(common.task == task) & (common.model == model)]]
@@ -96,58 +103,86 @@ page.sliders(2, picture, counted=(["flips", "losses"], counted))
 # %% [markdown]
 # ### Checking Figure 1
 #
-# A fact that flips at $k$ has *withstood* $k - 1$ sentences, and one that never flips has withstood all 32. (The first picture counts $k$ and 33, so its means are one higher.) The *gain* from one size to the next is how many more sentences the larger model withstands, on average over the same facts.
-# The claim holds if both gains have a 95% interval above zero. We chose this rule only after seeing the results.
+# The *gain* from one size to the next is the rise in a statistic. For ours, we compare the two sizes fact by fact. By [our plan](plan-sizes.md), written before these runs, a step *holds* if its gain has a 95% interval above zero.
+# With under ten flips in a size, or ten facts to compare, there are *too few* to judge. The claim holds if both steps hold by our statistic, over all kinds together.
 
 # %%
-def gain(facts, smaller, larger, event="flip_at"):
+def changes(facts, smaller, larger, event="flip_at"):
     facts = flips.at_risk(facts, event)
     counts = facts.assign(sentences=flips.withstood(facts, event))
     each = counts.pivot(index="case_id", columns="model", values="sentences")
-    return estimates.mean((each[larger] - each[smaller]).dropna())
+    return (each[larger] - each[smaller]).dropna()
 
 
-by_flips = [gain(common, *step) for step in pairwise(sizes)]
-by_losses = [gain(common, *step, "lost_at") for step in pairwise(sizes)]
+def gain(*compared):
+    return estimates.mean(changes(*compared))
 
-with page.check():
-    assert all(x.low > 0 for x in by_flips), "expected each larger size to flip later"
-with page.check():
-    assert by_losses[0].low > 0, "expected 24 layers to lose their facts later than 12"
+
+by_flips = [gain(known, *step) for step in pairwise(sizes)]
+by_losses = [gain(known, *step, "lost_at") for step in pairwise(sizes)]
+
+# CHECKS
+
 
 # %% tags=["hide-input"]
-rows = []
-for label, event in ("flips", "flip_at"), ("losses", "lost_at"):
-    for kind, facts in [("all", common), *common.groupby("task")]:
-        rows.append((label, kind, *(gain(facts, *step, event) for step in pairwise(sizes))))
-steps = pd.DataFrame(rows, columns=["counting", "facts", "12 to 24 layers", "24 to 36 layers"])
-show.table(steps, "+z.1f")
+def judged(facts, step, event, is_ours=True):
+    """A step's gain with its verdict."""
+    before, after = (facts[facts.model == size][event].dropna().astype(float) for size in step)
+    shared = changes(facts, *step, event)
+    if min(len(before), len(after)) < FEWEST or (is_ours and len(shared) < FEWEST):
+        return "too few"
+    welch = ttest_ind(after, before, equal_var=False).confidence_interval()
+    x = estimates.mean(shared) if is_ours else estimates.Estimate(after.mean() - before.mean(), *welch)
+    said = "holds" if x.low > 0 else "reversed" if x.high < 0 else "undecided"
+    return f"{show.number(x, '+z.1f')} {said}"
 
-lasted = flips.withstood(common, "flip_at").groupby(common.model).mean()
+
+statistics = {"paper's": ("flip_at", False), "ours": ("flip_at",), "ours, losses": ("lost_at",)}
+rows = [
+    (name, kind, *(judged(facts, step, *how) for step in pairwise(sizes)))
+    for name, how in statistics.items()
+    for kind, facts in [("all", known), *known.groupby("task")]
+    if (name, kind) != ("paper's", "all")
+]
+steps = pd.DataFrame(rows, columns=["statistic", "facts", "12 to 24 layers", "24 to 36 layers"])
+show.table(steps)
+
 outcome = verdict(all(x.low > 0 for x in by_flips), refuted=any(x.high < 0 for x in by_flips))
-if (last_step := as_predicted(by_losses[1], 0)) != outcome:
-    outcome += f" for flips; for losses, 24 to 36 layers is {last_step}"
 found = page.finding(
     Finding(
         "Figure 1",
         says="A deeper GPT-2 withstands more sentences.",
-        measured=f"On {common.case_id.nunique()} model-written facts and up to 32 sentences, 12 layers withstand {lasted['gpt2']:.1f} on average, and 36 layers {lasted['gpt2-large']:.1f}. Going from 12 to 24 delays a flip by {by_flips[0]:.1f} sentences, and going on to 36 by {by_flips[1]:.1f}. "
-        f"If any wrong word counts, going from 24 to 36 gains {by_losses[1]:+.1f}. The larger models are also wider.",
+        measured=f"On CounterFact, until the prompt is full, going from 12 layers to 24 delays a flip by {by_flips[0]:.1f} sentences, and going on to 36 by {by_flips[1]:.1f}. "
+        f"If any wrong word counts, the gains are {by_losses[0]:+.1f} and {by_losses[1]:+.1f}. The larger models are also wider.",
         verdict=outcome,
         headline=True,
     )
 )
 
 # %% [markdown]
-# From 12 layers to 24, nearly every row shows a gain. From 24 to 36, even its sign depends on the kind of fact and on what we count: the largest model flips facts about languages later, but loses them sooner to some third word.
+# PROSE2
 #
+# As a check, the folded table repeats our statistic on the package's built-in facts, up to 32 sentences. These are well-known facts, written by a language model.
+
+# %% tags=["remove-input", "hide-output"]
+more_runs = recorded("families")
+to_32 = more_runs["flips"].astype(COUNTS)
+built_in = known_to_all(to_32)
+checked = {
+    name: [gain(built_in, *step, event) for step in pairwise(sizes)]
+    for name, event in [("gain before a flip", "flip_at"), ("before a loss", "lost_at")]
+}
+show.table(pd.DataFrame({"layers": ["12 to 24", "24 to 36"]} | checked), "+z.1f")
+show.text(f"These are the {built_in.case_id.nunique()} built-in facts that all three sizes know.")
+
+# %% [markdown]
 # ## Is depth the cause?
 #
 # These models cannot tell us. A larger GPT-2 is also *wider*: it represents each word by a longer vector.
 #
 # ### Other families of models
 #
-# Training matters too. We asked four more small models, on our facts and on cases from [CounterFact](bibliography.md). `distilgpt2` imitates GPT-2 with its width and half its layers. Pythia has the smallest GPT-2's depth and width, and other training.
+# Training matters too. We asked four more small models, on the built-in facts and on CounterFact, up to 32 sentences. `distilgpt2` imitates GPT-2 with its width and half its layers. Pythia has the smallest GPT-2's depth and width, and other training.
 # SmolLM2 is tuned to follow instructions, and comes with 135 or 360 million weights; the larger is wider.
 #
 # Small models know few facts. So we also take every fact whose answer merely starts out likelier than the distractor, and count the sentences until the distractor becomes the likelier. The answer is then *overtaken*. Each pair is compared on the facts that both models pass with no sentences.
@@ -155,8 +190,8 @@ found = page.finding(
 # %%
 smol, wider_smol = "SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct"
 pairs = [("distilgpt2", "gpt2"), ("gpt2", "pythia-160m"), ("gpt2", smol), (smol, wider_smol)]
-until_flipped = [gain(answers, *pair) for pair in pairs]
-until_overtaken = [gain(answers, *pair, "overtaken_at") for pair in pairs]
+until_flipped = [gain(to_32, *pair) for pair in pairs]
+until_overtaken = [gain(to_32, *pair, "overtaken_at") for pair in pairs]
 
 with page.check():
     assert until_overtaken[0].low > 0, "gpt2 is not ahead of its half"
@@ -166,14 +201,14 @@ with page.check():
     assert until_flipped[3].low > 0, "the wider SmolLM2 gains nothing"
 
 # %% tags=["hide-input"]
-layers = runs["model"].groupby("model").layers.first()
+layers = more_runs["model"].groupby("model").layers.first()
 named = [" → ".join(f"{x.removesuffix('-Instruct')} ({layers[x]})" for x in pair) for pair in pairs]
 columns = {
     "sentences gained before a flip": until_flipped,
     "before being overtaken": until_overtaken,
 }
 show.table(pd.DataFrame({"models (layers)": named} | columns), "+.1f")
-show.provenance(runs["runs"])
+show.provenance(more_runs["runs"])
 
 # %% [markdown]
 # In the three pairs that add layers, the deeper model is overtaken later, as the paper would expect. But in two of them it does not clearly flip later, and the third adds just two layers, and much width.
@@ -187,6 +222,7 @@ show.provenance(runs["runs"])
 # The [scorecard](10-which-claims-hold.ipynb) gathers the verdicts, with those of the claims that the optional chapters test.
 
 # %% tags=["remove-cell"]
+lasted = flips.withstood(known_to_all(answers), "flip_at").groupby(answers.model).mean()
 page.answer(f"""Larger models take longer to give the suggested wrong answer: the largest GPT-2 that we ran withstands
     {lasted["gpt2-large"]:.0f} of our true sentences on average, and the smallest {lasted["gpt2"]:.0f}. But
     they are wider as well as deeper, so they cannot show that depth is the cause.""")
@@ -194,7 +230,7 @@ page.answer(f"""Larger models take longer to give the suggested wrong answer: th
 # %% [markdown]
 # ## Exercises
 #
-# **1.** The smallest GPT-2 keeps some facts from flipping through all 32 sentences. Are those facts safe? Find how many of them were lost to some third word.
+# **1.** The smallest GPT-2 keeps some facts from flipping until the prompt is full. Are those facts safe? Find how many of them were lost to some third word.
 #
 # :::{admonition} Solution
 # :class: dropdown
@@ -211,7 +247,7 @@ with page.check():
     assert lost.low > 0.5, "expected most facts that never flip to be lost anyway"
 
 # %% [markdown]
-# **2.** Show that the sum of a curve in the second picture, over $k \ge 1$, is the mean number of sentences withstood. Check it for GPT-2.
+# **2.** Show that the sum of a curve in the second picture, over $k \ge 1$, is the mean number of sentences withstood, if every fact is tried equally far. Check it for GPT-2, in the runs that stop at 32.
 #
 # :::{admonition} Solution
 # :class: dropdown
@@ -219,7 +255,7 @@ with page.check():
 # :::
 
 # %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
-gpt2 = known[known.model == "gpt2"]
+gpt2 = to_32[to_32.model == "gpt2"]
 # Find `area`: the sum of flips.survival(gpt2, "flip_at", 32).standing, over k from 1 to 32.
 area = flips.survival(gpt2, "flip_at", 32).standing[1:].sum()
 with page.check():

@@ -20,7 +20,7 @@ from .drawing import Drawing
 from .findings import recorded
 
 GPT2_LAYERS = {"gpt2": 12, "gpt2-medium": 24, "gpt2-large": 36}
-FEWEST = 10  # flips that a mean of them needs
+FEWEST = 10  # flips or facts that a mean of them needs
 ZERO_TO_ONE = (-0.03, 1.03)
 
 
@@ -30,35 +30,44 @@ class PaperFigure(NamedTuple):
     data: pd.DataFrame
 
 
+def known_to_all(answers: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the three sizes of GPT-2, for the facts that all of them know."""
+    known = answers[answers.known & answers.model.isin(GPT2_LAYERS)]
+    return known[known.groupby("case_id").model.transform("size") == len(GPT2_LAYERS)]
+
+
+def _by_size(samples: pd.Series, answers: pd.DataFrame, of: str) -> pd.DataFrame:
+    """The mean for each task and size, with a title that says where there are too few `of`."""
+    groups = samples.astype(float).groupby([answers.task, answers.model.map(GPT2_LAYERS)])
+    rows = [(*size, x.count(), *estimates.mean(x.dropna())) for size, x in groups]
+    means = pd.DataFrame(rows, columns=["task", "layers", "count", "sentences", "low", "high"])
+    is_enough = means.groupby("task")["count"].transform("min") >= FEWEST
+    titles = means.task.where(is_enough, means.task + f":\ntoo few {of}")
+    return means.assign(low=means.low.clip(lower=0), title=titles)
+
+
 def figure_1() -> PaperFigure:
     from ..language.report import flips  # late, so that a chapter of theory does not load the audit
 
-    known = recorded("figure1", model=tuple(GPT2_LAYERS))["flips"].query("known")
-    known_to_all = known[known.groupby("case_id").model.transform("size") == len(GPT2_LAYERS)]
-    rows = []
-    for (task, model), facts in known_to_all.groupby(["task", "model"]):
-        lasted = estimates.mean(flips.withstood(facts, "flip_at"))
-        flipping_at = np.clip(np.add(lasted, 1), 1, facts.last_k.max() + 1)
-        means = {
-            "the paper's mean: facts that flip": flips.mean_if_flipped(facts, "flip_at"),
-            "ours: all facts": estimates.Estimate(*flipping_at),
-        }
-        size = task, GPT2_LAYERS[model], facts.flip_at.count()
-        rows += [(*size, name, *mean) for name, mean in means.items()]
-    columns = ["task", "layers", "flips", "statistic", "sentences to flip", "low", "high"]
-    data = pd.DataFrame(rows, columns=columns).sort_values(["task", "layers"], kind="stable")
-    most = known.last_k.max()
+    answers = recorded("figure1")["flips"].query("known")
+    withstood = flips.withstood(known_to_all(answers), "flip_at")
+    means = {
+        "sentences to flip": _by_size(answers.flip_at, answers, "flips"),
+        "sentences withstood": _by_size(withstood, answers, "facts"),
+    }
+    drawing = Drawing((4.8, 8.4))
+    parts = drawing.subfigures(2, 1, squeeze=False).flat
+    for part, (name, table) in zip(parts, means.items(), strict=True):
+        shown = table.assign(task=table.title).rename(columns={"sentences": name})
+        plots.curves(shown, "layers", name, panels="task", into=part)
     caption = (
-        "Our version of Figure 1: the mean number of true sentences that flip a fact, in three "
-        "sizes of GPT-2 and four kinds of fact. Both lines use our data. Blue averages only the "
-        "facts that flip, as the paper does, and is unreliable in panels marked “too few flips”. "
-        f"Orange also counts the facts that outlast all {most} sentences, each as {most + 1}."
+        "Our version of Figure 1: three sizes of GPT-2 meet true sentences until a fact flips or "
+        "the prompt is full, for four kinds of fact. Top: the paper's statistic, the mean number "
+        "of sentences at the flip, over the facts that a size knows and that do flip. Bottom: "
+        "ours, the mean number withstood, over the facts that all three know, whether or not they "
+        "flip. Bands are 95% intervals."
     )
-    fewest = data.groupby("task").flips.transform("min")
-    titles = data.task.where(fewest >= FEWEST, data.task + ":\ntoo few flips")
-    drawing = plots.curves(
-        data.assign(task=titles), "layers", "sentences to flip", "statistic", "task"
-    )
+    data = pd.concat(x.drop(columns="title").assign(statistic=name) for name, x in means.items())
     return PaperFigure(drawing, caption, data)
 
 

@@ -179,7 +179,7 @@ def architecture(scale: str) -> list[Job]:
 # Pretrained models
 
 
-def figure1(scale: str) -> list[Job]:
+def families(scale: str) -> list[Job]:
     both, tasks = ["built-in", "counterfact"], [*TASKS]
     if scale == "quick":
         briefly = replace(UNTIL_FULL, max_repeats=2)
@@ -197,7 +197,7 @@ def figure1(scale: str) -> list[Job]:
 
 def sizes(scale: str) -> list[Job]:
     if scale == "quick":
-        return [replace(job, start=0) for job in figure1(scale) if isinstance(job, FlipJob)]
+        return [replace(job, start=0) for job in families(scale) if isinstance(job, FlipJob)]
     models = [*PAPER_MODELS] if scale == "paper" else THREE_SIZES
     cases = counterfact.cases().query("left_out == ''").task.value_counts()
     parts = [(at, task) for at in range(0, cases.max(), 50) for task in TASKS if at < cases[task]]
@@ -234,7 +234,7 @@ def _inside(
 
 
 EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
-    "figure1": figure1,
+    "figure1": sizes,
     "figure2": figure2,
     "figure3": main,
     "figure4": main,
@@ -251,6 +251,7 @@ EXPERIMENTS: dict[str, Callable[[str], list[Job]]] = {
     "defences": defences,
     "architecture": architecture,
     "sizes": sizes,
+    "families": families,
     "controls": controls,
     "prompting": prompting,
     "pushes": _inside(PushJob, [*THREE_SIZES, *PYTHIAS, SMOL.format("135M")], 102),
