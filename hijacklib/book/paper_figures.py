@@ -57,9 +57,10 @@ def figure_1() -> PaperFigure:
     }
     drawing = Drawing((4.8, 8.4))
     parts = drawing.subfigures(2, 1, squeeze=False).flat
-    for part, (name, table) in zip(parts, means.items(), strict=True):
-        shown = table.assign(task=table.title).rename(columns={"sentences": name})
-        plots.curves(shown, "layers", name, panels="task", into=part)
+    for part, whose, (name, table) in zip(parts, ("paper's", "ours"), means.items(), strict=True):
+        label = f"{whose}: {name}"
+        shown = table.assign(task=table.title).rename(columns={"sentences": label})
+        plots.curves(shown, "layers", label, panels="task", into=part)
     caption = (
         "Our version of Figure 1: three sizes of GPT-2 meet true sentences until a fact flips or "
         "the prompt is full, for four kinds of fact. Top: the paper's statistic, the mean number "

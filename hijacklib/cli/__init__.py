@@ -130,7 +130,12 @@ def _reproduce_arguments(command: argparse.ArgumentParser) -> None:
     scales = ["quick", "book", "paper"]
     add("experiments", nargs="*", metavar="EXPERIMENT", help="such as figure1 to figure6 (all)")
     add("--scale", choices=scales, required=True, help="seconds, the book's runs, or the paper's")
-    add("--counterfact", type=Path, metavar="FILE", help="CounterFact's JSON, for figure1 and families")
+    add(
+        "--counterfact",
+        type=Path,
+        metavar="FILE",
+        help="CounterFact's JSON, for figure1 and families",
+    )
     _runner_arguments(command)
 
 

@@ -18,7 +18,6 @@ from hijacklib.language.backends.tokens import Encoder
 from hijacklib.transformer import exploded_signs
 
 JOBS = catalogue.plan(list(catalogue.EXPERIMENTS), "book")
-UNDER_WAY = catalogue.plan(["sizes"], "book")  # no chapter reads these before they end
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -47,10 +46,9 @@ def assert_recorded(job, tables, **rows):
 
 
 def test_results_are_whole_with_no_strays_and_small():
-    finished = [job for job in JOBS if job.finished(RESULTS)]
-    assert set(JOBS) - set(finished) <= set(UNDER_WAY)
+    assert [job.name for job in JOBS if not job.finished(RESULTS)] == []
     files = [x for x in RESULTS.glob("*/*") if x.parent.name != "index"]
-    assert {f"{x.parent.name}/{x.stem}" for x in files} == {job.name for job in finished}
+    assert {f"{x.parent.name}/{x.stem}" for x in files} == {job.name for job in JOBS}
     assert sum(path.stat().st_size for path in files) < 40e6
 
 
@@ -129,7 +127,7 @@ def test_training_again_gives_the_recorded_model():
     )
 
 
-def test_figure_1_and_its_controls_are_current(tmp_path):
+def test_the_flips_of_built_in_facts_and_their_controls_are_current(tmp_path):
     for job in [
         find(model="gpt2", facts="built-in", task="sports"),
         find(model="gpt2", context="paraphrases"),
