@@ -10,6 +10,7 @@ import tiny
 import torch
 
 import hijacklib as hl
+from hijacklib.experiments.reading import RESULTS
 
 RELEASED = Path(__file__).parent / "released"
 SECOND = RELEASED / "59f20e8"
@@ -77,6 +78,13 @@ def test_a_folder_with_no_index_opens_even_for_a_retired_experiment(
     stored = [hl.read_result(folder / f"{x}.json")["tables"][table] for x in tables["runs"].file]
     for column in stored[0]:
         assert tables[table][column].tolist() == [cell for x in stored for cell in x[column]]
+
+
+@pytest.mark.parametrize("experiment", ["figure1", "families"])
+def test_the_former_figure_1_opens_under_both_names(experiment, tmp_path):
+    shutil.copytree(RESULTS / "flips", tmp_path / "flips", ignore=shutil.ignore_patterns("*start*"))
+    opened = hl.load_results(tmp_path, experiment)["runs"]
+    assert set(opened.file) == set(hl.recorded("families")["runs"].file)
 
 
 def test_scores_under_the_first_rules_open_with_a_warning():
