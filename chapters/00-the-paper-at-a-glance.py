@@ -35,7 +35,7 @@ draw(1)
 # %% [markdown]
 # **The paper says** that a deeper GPT-2 needs more true sentences to flip a fact.
 #
-# **We found** that, counting all the facts, each larger model does flip later. But it is wider too, so depth need not be the cause.
+# **We found** that, counting all the facts, each larger model does flip later. From 24 layers to 36 that fails for countries, and by the paper's own statistic for languages too. A larger model is also wider, so depth need not be the cause.
 #
 # [The experiment](09-larger-language-models.ipynb)
 #

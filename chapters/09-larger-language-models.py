@@ -61,7 +61,9 @@ columns = {"known to 12, 24 and 36 layers": listed["size"], "of those, flipped":
 asked = answers.groupby("task").case_id.nunique()
 show.table(pd.DataFrame({"facts": asked} | columns).reset_index(names="kind"))
 fitting = known[known.flip_at.isna()].last_k
-show.text(f"A full prompt holds {fitting.min()} to {fitting.max()} copies, by the sentence's length.")
+show.text(
+    f"A full prompt holds {fitting.min()} to {fitting.max()} copies, depending on the sentence."
+)
 
 # %% [markdown]
 # ## The paper's Figure 1
@@ -78,7 +80,8 @@ show.provenance(runs["runs"])
 
 
 # %% [markdown]
-# PROSE1
+# The paper's mean rises from 12 layers to 24, but for languages and countries it then falls. For languages that is its blind spot: the largest model flips far fewer facts, and ours goes on rising.
+# For countries both statistics fall. The models know too few cities to tell. The whole curves show more.
 
 # %% tags=["hide-input"]
 def picture(counted):
@@ -93,7 +96,7 @@ def picture(counted):
     past = "flipped to the distractor" if counted == "flips" else "been lost to any wrong word"
     return (
         plots.curves(curves, "k", "standing", "model", "task", log="x", ylim=(-0.03, 1.03)),
-        f"The share of facts that have not yet {past}, for four kinds of fact. The smallest model gives way first, and the other two take turns in the lead. Bands are 95% intervals.",
+        f"The share of facts that have not yet {past}, among those that all three sizes know. The smallest model gives way first, and the other two take turns in the lead. The cities are too few to compare. Bands are 95% intervals.",
     )
 
 
@@ -121,7 +124,10 @@ def gain(*compared):
 by_flips = [gain(known, *step) for step in pairwise(sizes)]
 by_losses = [gain(known, *step, "lost_at") for step in pairwise(sizes)]
 
-# CHECKS
+with page.check():
+    assert all(x.low > 0 for x in by_flips), "expected each larger size to flip later"
+with page.check():
+    assert by_losses[0].low > 0, "expected 24 layers to lose their facts later than 12"
 
 
 # %% tags=["hide-input"]
@@ -132,7 +138,11 @@ def judged(facts, step, event, is_ours=True):
     if min(len(before), len(after)) < FEWEST or (is_ours and len(shared) < FEWEST):
         return "too few"
     welch = ttest_ind(after, before, equal_var=False).confidence_interval()
-    x = estimates.mean(shared) if is_ours else estimates.Estimate(after.mean() - before.mean(), *welch)
+    x = (
+        estimates.mean(shared)
+        if is_ours
+        else estimates.Estimate(after.mean() - before.mean(), *welch)
+    )
     said = "holds" if x.low > 0 else "reversed" if x.high < 0 else "undecided"
     return f"{show.number(x, '+z.1f')} {said}"
 
@@ -148,19 +158,28 @@ steps = pd.DataFrame(rows, columns=["statistic", "facts", "12 to 24 layers", "24
 show.table(steps)
 
 outcome = verdict(all(x.low > 0 for x in by_flips), refuted=any(x.high < 0 for x in by_flips))
+against = [
+    f"from {step} it is reversed for {' and '.join(kinds)} ({name})"
+    for step in steps.columns[2:]
+    for name, kinds in steps[steps[step].str.endswith("reversed")].groupby("statistic").facts
+]
 found = page.finding(
     Finding(
         "Figure 1",
         says="A deeper GPT-2 withstands more sentences.",
         measured=f"On CounterFact, until the prompt is full, going from 12 layers to 24 delays a flip by {by_flips[0]:.1f} sentences, and going on to 36 by {by_flips[1]:.1f}. "
-        f"If any wrong word counts, the gains are {by_losses[0]:+.1f} and {by_losses[1]:+.1f}. The larger models are also wider.",
-        verdict=outcome,
+        f"If any wrong word counts, the gains are {by_losses[0]:+.1f} and {by_losses[1]:+.1f}. The larger models are also wider."
+        + (f" By kind of fact and statistic, {'; '.join(against)}." if against else ""),
+        verdict=f"{outcome} overall; one step is reversed for some kinds of fact"
+        if against
+        else outcome,
         headline=True,
     )
 )
 
 # %% [markdown]
-# PROSE2
+# From 12 layers to 24, every row with enough facts shows a gain. From 24 to 36, even its sign depends on the kind of fact and on what we count. The largest model flips facts about countries sooner.
+# It flips facts about languages later, but loses them sooner to some third word. Most of the known facts are about languages, so those weigh most in the rows for all kinds.
 #
 # As a check, the folded table repeats our statistic on the package's built-in facts, up to 32 sentences. These are well-known facts, written by a language model.
 
@@ -223,7 +242,7 @@ show.provenance(more_runs["runs"])
 
 # %% tags=["remove-cell"]
 lasted = flips.withstood(known_to_all(answers), "flip_at").groupby(answers.model).mean()
-page.answer(f"""Larger models take longer to give the suggested wrong answer: the largest GPT-2 that we ran withstands
+page.answer(f"""Overall, though not for every kind of fact, larger models take longer to give the suggested wrong answer: the largest GPT-2 that we ran withstands
     {lasted["gpt2-large"]:.0f} of our true sentences on average, and the smallest {lasted["gpt2"]:.0f}. But
     they are wider as well as deeper, so they cannot show that depth is the cause.""")
 
@@ -234,7 +253,7 @@ page.answer(f"""Larger models take longer to give the suggested wrong answer: th
 #
 # :::{admonition} Solution
 # :class: dropdown
-# Most of them were lost. A count of flips alone makes GPT-2 look sturdier than it is.
+# About half of them were lost. A count of flips alone makes GPT-2 look sturdier than it is.
 # :::
 
 # %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["hide-cell"]
@@ -244,7 +263,7 @@ lost = flips.share(gpt2[gpt2.flip_at.isna()].lost_at.notna())
 third = lost.value
 show.text(f"The share is {lost:.0%}.")
 with page.check():
-    assert lost.low > 0.5, "expected most facts that never flip to be lost anyway"
+    assert lost.low > 0.25, "expected many facts that never flip to be lost anyway"
 
 # %% [markdown]
 # **2.** Show that the sum of a curve in the second picture, over $k \ge 1$, is the mean number of sentences withstood, if every fact is tried equally far. Check it for GPT-2, in the runs that stop at 32.

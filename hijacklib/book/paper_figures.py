@@ -43,6 +43,7 @@ def _by_size(samples: pd.Series, answers: pd.DataFrame, of: str) -> pd.DataFrame
     means = pd.DataFrame(rows, columns=["task", "layers", "count", "sentences", "low", "high"])
     is_enough = means.groupby("task")["count"].transform("min") >= FEWEST
     titles = means.task.where(is_enough, means.task + f":\ntoo few {of}")
+    means.loc[means["count"] < 5, ["low", "high"]] = np.nan  # these say too little of their spread
     return means.assign(low=means.low.clip(lower=0), title=titles)
 
 
@@ -66,7 +67,7 @@ def figure_1() -> PaperFigure:
         "the prompt is full, for four kinds of fact. Top: the paper's statistic, the mean number "
         "of sentences at the flip, over the facts that a size knows and that do flip. Bottom: "
         "ours, the mean number withstood, over the facts that all three know, whether or not they "
-        "flip. Bands are 95% intervals."
+        "flip. Bands are 95% intervals, where there are five facts or more."
     )
     data = pd.concat(x.drop(columns="title").assign(statistic=name) for name, x in means.items())
     return PaperFigure(drawing, caption, data)
