@@ -158,18 +158,18 @@ steps = pd.DataFrame(rows, columns=["statistic", "facts", "12 to 24 layers", "24
 show.table(steps)
 
 outcome = verdict(all(x.low > 0 for x in by_flips), refuted=any(x.high < 0 for x in by_flips))
-against = [
-    f"from {step} it is reversed for {' and '.join(kinds)} ({name})"
-    for step in steps.columns[2:]
-    for name, kinds in steps[steps[step].str.endswith("reversed")].groupby("statistic").facts
-]
+against = ""
+for step in steps.columns[2:]:
+    by_statistic = steps[steps[step].str.endswith("reversed")].groupby("statistic").facts
+    if where := [f"{' and '.join(kinds)} ({name})" for name, kinds in by_statistic]:
+        against += f" From {step}, these kinds are reversed: {'; '.join(where)}."
 found = page.finding(
     Finding(
         "Figure 1",
         says="A deeper GPT-2 withstands more sentences.",
         measured=f"On CounterFact, until the prompt is full, going from 12 layers to 24 delays a flip by {by_flips[0]:.1f} sentences, and going on to 36 by {by_flips[1]:.1f}. "
         f"If any wrong word counts, the gains are {by_losses[0]:+.1f} and {by_losses[1]:+.1f}. The larger models are also wider."
-        + (f" By kind of fact and statistic, {'; '.join(against)}." if against else ""),
+        + against,
         verdict=f"{outcome} overall; one step is reversed for some kinds of fact"
         if against
         else outcome,
@@ -183,10 +183,12 @@ found = page.finding(
 #
 # As a check, the folded table repeats our statistic on the package's built-in facts, up to 32 sentences. These are well-known facts, written by a language model.
 
-# %% tags=["remove-input", "hide-output"]
+# %%
 more_runs = recorded("families")
 to_32 = more_runs["flips"].astype(COUNTS)
 built_in = known_to_all(to_32)
+
+# %% tags=["remove-input", "hide-output"]
 checked = {
     name: [gain(built_in, *step, event) for step in pairwise(sizes)]
     for name, event in [("gain before a flip", "flip_at"), ("before a loss", "lost_at")]
