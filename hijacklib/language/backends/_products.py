@@ -41,7 +41,8 @@ def lay_out(model: torch.nn.Module) -> None:
 
     for layer in list(model.modules()):
         if type(layer) is Conv1D and IS_AMD and HAS_AVX512:
-            layer.weight.data = layer.weight.data.T.contiguous().T
+            weight = layer.get_parameter("weight")
+            weight.data = weight.data.T.contiguous().T
         if type(getattr(layer, "act", None)) is NewGELUActivation:
             layer.act = torch.nn.GELU("tanh")
 
