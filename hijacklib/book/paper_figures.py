@@ -36,31 +36,30 @@ def known_to_all(answers: pd.DataFrame) -> pd.DataFrame:
     return known[known.groupby("case_id").model.transform("size") == len(GPT2_LAYERS)]
 
 
-def _by_size(samples: pd.Series, answers: pd.DataFrame, of: str) -> pd.DataFrame:
-    """The mean for each task and size, with a title that says where there are too few `of`."""
-    groups = samples.astype(float).groupby([answers.task, answers.model.map(GPT2_LAYERS)])
-    rows = [(*size, x.count(), *estimates.mean(x.dropna())) for size, x in groups]
-    means = pd.DataFrame(rows, columns=["task", "layers", "count", "sentences", "low", "high"])
-    is_enough = means.groupby("task")["count"].transform("min") >= FEWEST
-    titles = means.task.where(is_enough, means.task + f":\ntoo few {of}")
-    means.loc[means["count"] < 5, ["low", "high"]] = np.nan  # these say too little of their spread
-    return means.assign(low=means.low.clip(lower=0), title=titles)
-
-
 def figure_1() -> PaperFigure:
     from ..language.report import flips  # late, so that a chapter of theory does not load the audit
 
-    answers = recorded("figure1")["flips"].query("known")
-    withstood = flips.withstood(known_to_all(answers), "flip_at")
-    means = {
-        "sentences to flip": _by_size(answers.flip_at, answers, "flips"),
-        "sentences withstood": _by_size(withstood, answers, "facts"),
-    }
+    known = recorded("figure1")["flips"].query("known")
+    rows = []
+    for (task, model), facts in known.groupby(["task", "model"]):
+        mean = flips.mean_if_flipped(facts, "flip_at")
+        rows.append((task, GPT2_LAYERS[model], facts.flip_at.count(), *mean, "sentences to flip"))
+    for (task, model), facts in known_to_all(known).groupby(["task", "model"]):
+        mean = flips.mean_withstood(facts, "flip_at")
+        rows.append((task, GPT2_LAYERS[model], len(facts), *mean, "sentences withstood"))
+    columns = ["task", "layers", "count", "sentences", "low", "high", "statistic"]
+    data = pd.DataFrame(rows, columns=columns).sort_values(["statistic", "task", "layers"])
+
     drawing = Drawing((4.8, 8.4))
-    parts = drawing.subfigures(2, 1, squeeze=False).flat
-    for part, whose, (name, table) in zip(parts, ("paper's", "ours"), means.items(), strict=True):
-        label = f"{whose}: {name}"
-        shown = table.assign(task=table.title).rename(columns={"sentences": label})
+    upper, lower = drawing.subfigures(2, 1, squeeze=False).flat
+    for part, whose, name, counted in [
+        (upper, "paper's", "sentences to flip", "flips"),
+        (lower, "ours", "sentences withstood", "facts"),
+    ]:
+        means, label = data[data.statistic == name], f"{whose}: {name}"
+        fewest = means.groupby("task")["count"].transform("min")
+        titles = means.task.where(fewest >= FEWEST, means.task + f":\ntoo few {counted}")
+        shown = means.assign(task=titles).rename(columns={"sentences": label})
         plots.curves(shown, "layers", label, panels="task", into=part)
     caption = (
         "Our version of Figure 1: three sizes of GPT-2 meet true sentences until a fact flips or "
@@ -69,7 +68,6 @@ def figure_1() -> PaperFigure:
         "ours, the mean number withstood, over the facts that all three know, whether or not they "
         "flip. Bands are 95% intervals, where there are five facts or more."
     )
-    data = pd.concat(x.drop(columns="title").assign(statistic=name) for name, x in means.items())
     return PaperFigure(drawing, caption, data)
 
 

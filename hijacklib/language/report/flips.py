@@ -25,14 +25,22 @@ def share(hits: pd.Series) -> Estimate:
     return estimates.share(int(hits.sum()), len(hits)) if len(hits) else NOTHING
 
 
+def _mean_between(counts: pd.Series, least: float, most: float) -> Estimate:
+    """Under five counts, or all alike, say too little of their spread for an interval."""
+    if len(counts) < 5 or counts.nunique() == 1:
+        return NOTHING._replace(value=counts.mean())
+    mean = estimates.mean(counts)
+    return Estimate(mean.value, max(least, mean.low), min(float(most), mean.high))
+
+
 def mean_if_flipped(rows: pd.DataFrame, event: str) -> Estimate:
-    """The paper's statistic: the mean k of the event, over the facts to which it happened.
-    Under five of those, or all at one k, say too little of their spread for an interval."""
+    """The paper's statistic: the mean k of the event, over the facts to which it happened."""
     times = at_risk(rows, event)[event].dropna().astype(float)
-    if len(times) < 5 or times.nunique() == 1:
-        return NOTHING._replace(value=times.mean())
-    mean = estimates.mean(times)
-    return Estimate(mean.value, max(1.0, mean.low), min(float(rows.last_k.max()), mean.high))
+    return _mean_between(times, 1.0, rows.last_k.max())
+
+
+def mean_withstood(rows: pd.DataFrame, event: str) -> Estimate:
+    return _mean_between(withstood(rows, event), 0.0, rows.last_k.max())
 
 
 def withstood(rows: pd.DataFrame, event: str) -> pd.Series:
